@@ -1,0 +1,1 @@
+pytest_plugins = ["tconform.checking.pytest_plugin"]

@@ -1,0 +1,1 @@
+"""A conformance suite and regression harness across Hugging Face transformers versions."""

@@ -1,0 +1,5 @@
+import sys
+
+from tconform.cli import main
+
+sys.exit(main())

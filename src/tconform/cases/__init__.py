@@ -1,0 +1,1 @@
+"""Cases, and the Hypothesis strategies that draw them. No case depends on the subject."""

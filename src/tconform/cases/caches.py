@@ -1,0 +1,225 @@
+"""Cases that feed a cache, and operate on it."""
+
+from itertools import pairwise
+from typing import Literal
+
+from msgspec.structs import replace
+
+from tconform.cases.draw import Draw, strategy
+from tconform.cases.models import tiny_model
+from tconform.cases.prompts import Case, Prompt, Rows, padded, plain_prompt, rich_prompt, tokens
+from tconform.model.description import Data, Model
+
+# default: whatever the model makes. trimmed: a dynamic cache that drops what a window has left.
+CacheKind = Literal["default", "legacy", "dynamic", "trimmed", "static", "sliding", "sink"]
+OperationName = Literal[
+    "feed", "crop", "reset", "reorder", "select", "repeat", "copy", "split", "legacy", "rebuild"
+]
+_SHARED: tuple[OperationName, ...] = ("feed", "reorder", "copy", "reset")
+_GROWING: tuple[OperationName, ...] = (*_SHARED, "crop", "crop", "select", "repeat", "rebuild")
+OPERATIONS: dict[str, tuple[OperationName, ...]] = {
+    "dynamic": (*_GROWING, "split", "legacy"),
+    "trimmed": _GROWING,
+    "static": (*_SHARED, "reset", "crop"),
+    "sliding": (*_SHARED, "reset"),
+    "sink": ("feed", "reorder", "copy"),
+}
+
+
+class Split(Case, frozen=True, kw_only=True):
+    cache: CacheKind
+    cuts: tuple[int, ...]
+    capacity: int
+    keeps_own_cache: bool = False  # feed the same object again, not the one that comes back
+    old_keyword: bool = False  # always `past_key_values=`, also where `cache=` exists
+    last_without_use_cache: bool = False
+
+    @property
+    def pieces(self) -> list[tuple[int, int]]:
+        return list(pairwise([0, *self.cuts, self.prompt.length]))
+
+    def situations(self) -> dict[str, bool]:
+        later_chunk = any(stop - start > 1 for start, stop in self.pieces[1:])
+        return super().situations() | {"later-chunk": later_chunk}
+
+
+class Operation(Data, frozen=True, kw_only=True):
+    name: OperationName
+    tokens: Rows = ()  # to feed
+    rows: tuple[int, ...] = ()  # to reorder or select
+    count: int = 0  # of tokens to crop, of repeats, or of rows in a split
+
+    def applied_to(self, held: Prompt) -> Prompt:
+        """Return the tokens that a cache holds afterwards: the whole model of a cache."""
+        match self.name:
+            case "feed":
+                return held.extended(self.tokens)
+            case "crop":
+                return held.columns(0, held.length - self.count)
+            case "reset":
+                return held.columns(0, 0)
+            case "reorder" | "select":
+                return held.rows(self.rows)
+            case "repeat":
+                return held.repeated(self.count)
+            case _:
+                return held
+
+
+class Operations(Case, frozen=True, kw_only=True):
+    cache: CacheKind
+    capacity: int
+    operations: tuple[Operation, ...]
+    records_past: bool = False  # asked to keep enough to roll back past a window
+
+    @property
+    def reach(self) -> int:
+        held = self.prompt
+        return max(held.length, *((held := op.applied_to(held)).length for op in self.operations))
+
+    def situations(self) -> dict[str, bool]:
+        later_chunk = any(op.tokens and len(op.tokens[0]) > 1 for op in self.operations)
+        return super().situations() | {"later-chunk": later_chunk}
+
+
+class Stream(Case, frozen=True, kw_only=True):
+    """The prompt's first tokens go in at once and the rest one by one, through a SinkCache."""
+
+    driver: Literal["loop", "generate"]
+    prefill: int
+    capacity: int
+    sinks: int
+    gives_positions: bool = True  # in a loop: each token's place within the cache
+
+    def phase(self, seen: int) -> str:
+        if seen <= self.capacity:
+            return "first fill" if seen == self.capacity else "with room"
+        return "steady" if seen >= 2 * self.capacity - self.sinks else "evicting"
+
+    def kept(self, seen: int) -> Prompt:
+        """Return the tokens that the cache holds after this many (Xiao et al. 2023)."""
+        dropped = max(0, seen - self.capacity)
+        rows = [row[: self.sinks] + row[self.sinks + dropped :] for row in self.prompt.tokens]
+        return Prompt(tokens=tuple(rows)).columns(0, seen - dropped)
+
+
+def _model_for(d: Draw, cache: str) -> Model:
+    if cache == "sink":
+        return tiny_model(d, window="none", scaled=False, rarity=12)
+    return tiny_model(d, window="some layer" if cache in {"sliding", "trimmed"} else "any")
+
+
+def _cuts(d: Draw, model: Model, length: int) -> tuple[int, ...]:
+    cuts = [d.near(model.active_window, 1, length - 1)]
+    while len(cuts) < 4 and (cut := cuts[-1] + d.pick((1, 1, 2, 3, 5))) < length:
+        cuts.append(cut)
+    return tuple(cuts)
+
+
+@strategy
+def split_prompts(d: Draw) -> Split:
+    cache = d.fixed["cache"]
+    model = _model_for(d, cache)
+    prompt = rich_prompt(d, model, shortest=d.pick((2, 7)), longest=12)
+    return Split(
+        model=model,
+        prompt=prompt,
+        cache=cache,
+        cuts=_cuts(d, model, prompt.length),
+        capacity=prompt.length + d.pick((0, 1, 5)),
+        keeps_own_cache=cache not in {"default", "legacy"} and d.one_in(2),
+        old_keyword=d.one_in(4),
+        last_without_use_cache=d.one_in(5),
+    )
+
+
+@strategy
+def overflows(d: Draw) -> Split:
+    model = tiny_model(d)
+    prompt = plain_prompt(d, model, shortest=4)
+    capacity = prompt.length - d.between(1, 3)
+    cuts = range(d.near(capacity, 1, prompt.length - 1), prompt.length)
+    return Split(model=model, prompt=prompt, cache="static", cuts=tuple(cuts), capacity=capacity)
+
+
+@strategy
+def cache_operations(d: Draw) -> Operations:
+    cache = d.fixed["cache"]
+    model = _model_for(d, cache)
+    held = prompt = plain_prompt(d, model, batch=d.pick((2, 3, 1)), longest=7)
+    protected = 0  # a crop leaves every row a real token, and takes nothing from before a crop
+    if d.one_in(3):
+        held = prompt = padded(d, prompt, "left")
+        protected = max(mask.index(1) for mask in prompt.full_mask)
+    # A fixed-size cache with a window declares that it cannot be cropped.
+    rolls = cache == "static" and model.active_window
+    names = [name for name in OPERATIONS[cache] if not (rolls and name == "crop")]
+    operations: list[Operation] = []
+    for _ in range(d.between(1, 3)):
+        operation = _operation(d, d.pick(names), held, protected)
+        if operation.name != "feed":
+            operations.append(operation)
+            held = operation.applied_to(held)
+        if operation.name == "reset" or (operation.name == "crop" and cache == "trimmed"):
+            protected = max(held.length - 1, 0)
+        count = d.pick((1, 2, 1, 4))
+        operations.append(Operation(name="feed", tokens=tokens(d, model, held.batch, count)))
+        held = operations[-1].applied_to(held)
+    case = Operations(
+        model=model,
+        prompt=prompt,
+        cache=cache,
+        capacity=0,
+        operations=tuple(operations),
+        records_past=cache == "trimmed" and any(op.name == "crop" for op in operations),
+    )
+    spare = 2 if cache == "sink" else d.pick((0, 1, 5))  # eviction has checks of its own
+    return replace(case, capacity=case.reach + spare)
+
+
+def _operation(d: Draw, name: OperationName, held: Prompt, protected: int) -> Operation:
+    last_row, croppable = held.batch - 1, held.length - 1 - protected
+    match name:
+        case "crop" if croppable > 0:
+            return Operation(name=name, count=d.between(1, croppable))
+        case "crop":
+            return Operation(name="feed")
+        case "reorder" | "select":
+            count = held.batch if name == "reorder" else d.between(1, held.batch)
+            rows = tuple(last_row - d.between(0, last_row) for _ in range(count))
+            return Operation(name=name, rows=rows)
+        case "repeat":
+            return Operation(name=name, count=2)
+        case "split":
+            return Operation(name=name, count=d.between(1, held.batch))
+        case _:
+            return Operation(name=name)
+
+
+def _stream(d: Draw, *, evicts: bool) -> Stream:
+    # With more layers, kept states remember evicted tokens, and no fresh pass equals them.
+    model = tiny_model(d, window="none", scaled=False, rarity=12, layers=1 if evicts else 2)
+    capacity = d.between(4, 6)
+    sinks = d.between(1, capacity - 2)
+    # Long enough for every token that was present at the first eviction to have left.
+    length = 2 * capacity - sinks + d.between(1, 3) if evicts else capacity
+    driver = d.fixed["driver"]
+    return Stream(
+        model=model,
+        prompt=Prompt(tokens=tokens(d, model, d.between(1, 2), length)),
+        driver=driver,
+        prefill=d.between(1, capacity - (not evicts)),
+        capacity=capacity,
+        sinks=sinks,
+        gives_positions=driver == "generate" or not d.one_in(3),
+    )
+
+
+@strategy
+def filling_streams(d: Draw) -> Stream:
+    return _stream(d, evicts=False)
+
+
+@strategy
+def evicting_streams(d: Draw) -> Stream:
+    return _stream(d, evicts=True)

@@ -1,0 +1,80 @@
+"""Cases that load, save and configure a model."""
+
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from tconform.cases.draw import Draw, strategy
+from tconform.cases.models import tiny_model, with_scaling
+from tconform.cases.passes import SCALINGS
+from tconform.cases.prompts import Case, Prompt, tokens
+from tconform.model.config import config_for
+from tconform.model.description import Model
+
+# Options that change the logits but no weight's shape, so they can be given late.
+LATE_OPTIONS = ("rope_scaling", "rope_theta", "rms_norm_eps", "hidden_act", "activation_function")
+
+
+class Checkpoint(Case, frozen=True, kw_only=True):
+    files: Literal["safetensors", "sharded", "pickle"] = "safetensors"
+    body_only: bool = False  # saved without the head, as the first OPT checkpoints were
+    stale_buffers: bool = False  # holds the RoPE frequencies, as checkpoints before 4.32 did
+
+    @property
+    def effective_config(self) -> dict[str, Any]:
+        """Return the config without a window that is switched off, which need not be saved."""
+        config = config_for(self.model)
+        if not self.model.window_enabled:
+            config.pop("sliding_window", None)
+        return config
+
+
+class LateOption(Case, frozen=True, kw_only=True):
+    option: str
+    route: Literal["override", "edit", "attribute", "reuse"]
+
+
+def _configured(d: Draw, *, scaled: bool) -> tuple[Model, Prompt]:
+    model = tiny_model(d, scaled=False, rarity=3)
+    if scaled and model.rotary:
+        model = with_scaling(d, model, d.pick((*SCALINGS, "default")))
+    return model, Prompt(tokens=tokens(d, model, 1, d.pick((9, 4))))
+
+
+@strategy
+def checkpoints(d: Draw) -> Checkpoint:
+    model, prompt = _configured(d, scaled=d.one_in(2))
+    return Checkpoint(
+        model=model,
+        prompt=prompt,
+        files=d.pick(("safetensors", "sharded", "pickle")),
+        body_only=model.tied and d.one_in(3),
+        stale_buffers=model.rotary and d.one_in(4),
+    )
+
+
+@strategy
+def saved_models(d: Draw) -> Checkpoint:
+    model, prompt = _configured(d, scaled=d.one_in(2))
+    return Checkpoint(model=model, prompt=prompt, files=d.pick(("safetensors", "sharded")))
+
+
+@strategy
+def configured_models(d: Draw) -> Case:
+    model, prompt = _configured(d, scaled=d.one_in(2))
+    return Case(model=model, prompt=prompt)
+
+
+@strategy
+def late_options(d: Draw) -> LateOption:
+    model = tiny_model(d, scaled=False, window="none", rarity=20, layers=1, activation="gelu")
+    if model.rotary:
+        model = replace(model, theta=30.0, norm_eps=0.03)
+        model = with_scaling(d, model, d.pick(("linear", "llama3", "yarn")), plain=True)
+    options = [key for key in LATE_OPTIONS if key in config_for(model)]
+    return LateOption(
+        model=model,
+        prompt=Prompt(tokens=tokens(d, model, 1, 8)),
+        option=d.pick(options[:1] * 2 + options),
+        route=d.fixed["route"],
+    )

@@ -1,0 +1,54 @@
+"""The few kinds of choice that all strategies are made of. Each shrinks toward the plain option."""
+
+import random
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from hypothesis import strategies as st
+
+T = TypeVar("T")
+
+# The fixed parameters of the check that is being drawn for.
+PARAMETERS: ContextVar[dict[str, Any]] = ContextVar("parameters")
+
+
+class Draw:
+    def __init__(self, draw: st.DrawFn):
+        self._draw = draw
+        self.fixed = PARAMETERS.get()
+
+    def between(self, low: int, high: int) -> int:
+        return self._draw(st.integers(low, high))
+
+    def pick(self, options: Sequence[T]) -> T:
+        return options[self.between(0, len(options) - 1)]
+
+    def one_in(self, count: int) -> bool:
+        return self.between(1, count) == count
+
+    def sometimes(self, count: int, *options: T) -> T | None:
+        """Pick an option one time in `count`."""
+        return self.pick(options) if self.one_in(count) else None
+
+    def parameter(self, name: str, options: Sequence[Any]) -> Any:
+        """Return the check's own value if it fixes one, else pick."""
+        return self.fixed[name] if name in self.fixed else self.pick(options)
+
+    def near(self, boundary: int | None, low: int, high: int) -> int:
+        """Draw from a range, half the time within one of the boundary."""
+        if boundary is not None and self.one_in(2):
+            return min(max(boundary + self.between(-1, 1), low), high)
+        return self.between(low, high)
+
+    def noise(self) -> random.Random:
+        """Return a source for bulk data, such as tokens, whose single values are of no interest."""
+        return random.Random(self.between(0, 999))
+
+
+def strategy(build: Callable[[Draw], T]) -> Callable[[], st.SearchStrategy[T]]:
+    @st.composite
+    def composite(draw: st.DrawFn) -> T:
+        return build(Draw(draw))
+
+    return composite

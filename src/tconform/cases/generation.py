@@ -1,0 +1,255 @@
+"""Cases for `generate`."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from tconform.cases.caches import CacheKind
+from tconform.cases.draw import Draw, strategy
+from tconform.cases.models import tiny_model
+from tconform.cases.prompts import PAD, Case, Prompt, padded, plain_prompt, tokens
+from tconform.model.description import Model
+from tconform.model.rules import Rules
+
+MODES = ("greedy", "sample", "beam", "assisted", "lookup", "contrastive", "chunked")
+# Without attention and positions, a model's next token depends on its last one alone.
+MEMORYLESS = (("o_proj", 0.0), ("out_proj", 0.0), ("embed_positions", 0.0))
+
+
+class Generation(Case, frozen=True, kw_only=True):
+    rules: Rules
+    seed: int = 0
+    ids_beside_embeds: bool = False
+
+    cache: CacheKind | Literal["none"] = "default"
+    own_cache: bool = False  # passed as an object, not named
+    warm: int = 0  # tokens of the prompt that the cache already holds
+
+    draft: Model | None = None
+    draft_tokens: int = 0
+    draft_schedule: str = "constant"
+    lookup_tokens: int = 0
+    chunk_size: int = 0
+
+    # The same settings can be said in several ways.
+    route: Literal["keywords", "config", "model"] = "keywords"
+    total_lengths: bool = False  # max_length and min_length in place of counts of new tokens
+    earlier: Prompt | None = None  # generated from first, with the same model and settings
+    continued: bool = False  # a second call goes on from the returned tokens and cache
+
+    @property
+    def gives_ids(self) -> bool:
+        return not self.prompt.embeds or self.ids_beside_embeds
+
+    @property
+    def echoed(self) -> int:
+        """Count the tokens of the prompt that the returned sequences start with."""
+        return self.prompt.length if self.gives_ids else 0
+
+    @property
+    def copies(self) -> int:
+        """Count the rows that the model runs for each row of the prompt."""
+        return max(self.rules.num_beams, self.rules.num_return_sequences)
+
+    @property
+    def reach(self) -> int:
+        return self.prompt.length + self.rules.max_new_tokens
+
+    def situations(self) -> dict[str, bool]:
+        draft_window = self.draft and self.draft.active_window
+        return super().situations() | {
+            "draft-past-window": bool(draft_window and self.reach >= draft_window),
+            "several-stops": len(self.rules.eos_token_id) > 1,
+            "pad-zero": self.rules.pad_token_id == 0,
+        }
+
+
+@strategy
+def generations(d: Draw) -> Generation:
+    mode = d.fixed["mode"]
+    speculates = mode in {"assisted", "lookup"}
+    # Few tokens, so that stops are hit, n-grams repeat and guesses come true.
+    model = tiny_model(
+        d, vocab=d.pick((11, 14) if mode in {"beam", "sample"} else (7, 11)), rarity=10
+    )
+    if mode == "lookup" and d.one_in(2):
+        model = replace(model, gains=(("o_proj", 0.1), ("out_proj", 0.1), ("embed_positions", 0.1)))
+    shortest = 3 if mode in {"lookup", "chunked"} else 1
+    prompt = plain_prompt(
+        d, model, batch=1 if speculates else d.pick((1, 2, 2)), shortest=shortest, longest=8
+    )
+    if d.one_in(5 if speculates else 2):
+        prompt = padded(d, prompt, "left")
+    if mode == "lookup":  # ends as it began, so that there is something to look up
+        prompt = prompt.extended(
+            [prompt.tokens[0][-3:-1] if prompt.full_mask[0][-3] else prompt.tokens[0][-1:]]
+        )
+    embeds = not speculates and d.one_in(5)
+    case = Generation(
+        model=model,
+        prompt=replace(prompt, embeds=embeds),
+        rules=_rules(d, mode, model, prompt),
+        ids_beside_embeds=embeds and d.one_in(2),
+        route=d.pick(("keywords", "keywords", "config", "model")),
+        total_lengths=d.one_in(5),
+        **_mode_fields(d, mode, model, prompt),
+    )
+    return _with_history(d, _with_cache(d, mode, case))
+
+
+def _mode_fields(d: Draw, mode: str, model: Model, prompt: Prompt) -> dict[str, Any]:
+    match mode:
+        case "sample":
+            return {"seed": d.between(0, 99)}
+        case "chunked":
+            return {"chunk_size": d.between(1, prompt.length)}
+        case "lookup":
+            return {"lookup_tokens": d.between(1, 4)}
+        case "assisted":
+            # A draft that is always, often or seldom right.
+            likeness: dict[str, Any] = d.pick(
+                ({"gains": (("v_proj", 0.5),)}, {}, {"seed": model.seed + 1})
+            )
+            return {
+                "draft": replace(model, **likeness),
+                "draft_tokens": d.between(1, 4),
+                "draft_schedule": d.pick(("constant", "heuristic")),
+            }
+        case _:
+            return {}
+
+
+def _with_cache(d: Draw, mode: str, case: Generation) -> Generation:
+    kinds = ["default", "default", "dynamic"]
+    rolls_back = mode in {"assisted", "lookup"}
+    if mode != "contrastive" and not (rolls_back and case.model.active_window):
+        kinds += ["static"]
+    if mode in {"greedy", "sample", "beam"}:
+        kinds += ["none"] + ["sliding"] * 2 * bool(case.model.active_window)
+    cache: Any = d.pick(kinds)
+    if cache == "none":
+        return replace(
+            case, cache=cache, prompt=replace(case.prompt, embeds=False), ids_beside_embeds=False
+        )
+    first_real = max(mask.index(1) for mask in case.prompt.full_mask)
+    can_warm = mode != "contrastive" and first_real + 1 < case.prompt.length
+    warm = d.between(first_real + 1, case.prompt.length - 1) if can_warm and d.one_in(3) else 0
+    own = cache == "dynamic" or bool(warm) or (cache != "default" and d.one_in(4))
+    return replace(case, cache=cache, own_cache=own, warm=warm)
+
+
+def _with_history(d: Draw, case: Generation) -> Generation:
+    if (
+        not case.own_cache
+        and not case.total_lengths
+        and d.one_in(3 if case.cache == "static" else 6)
+    ):
+        length = max(1, case.prompt.length + d.pick((2, 0, -2)))
+        return replace(
+            case, earlier=Prompt(tokens=tokens(d, case.model, case.prompt.batch, length))
+        )
+    can_continue = case.copies == 1 and case.gives_ids and case.cache in {"default", "dynamic"}
+    return replace(case, continued=can_continue and not case.rules.penalty_alpha and d.one_in(4))
+
+
+def _rules(d: Draw, mode: str, model: Model, prompt: Prompt) -> Rules:
+    def token() -> int:
+        return d.between(1, model.vocab - 2)
+
+    window = model.active_window
+    most = 5 if mode in {"beam", "contrastive", "chunked"} else 7
+    rules: dict[str, Any] = {
+        "max_new_tokens": d.near(window and window - prompt.length + 1, 1, most) + d.one_in(2),
+        "pad_token_id": d.pick((PAD, model.vocab - 1)) if prompt.mask else PAD,
+        "eos_token_id": tuple(sorted({token() for _ in range(d.pick((0, 1, 1, 2)))})),
+    }
+    if mode in {"greedy", "sample"} or d.one_in(2):
+        rules |= _processors(
+            d, rules, prompt, token, rarity=5 if mode in {"greedy", "sample"} else 7
+        )
+    match mode:
+        case "sample":
+            rules |= {
+                "do_sample": True,
+                "num_return_sequences": 2 if d.one_in(4) else 1,
+                "temperature": d.sometimes(2, 0.7, 1.6),
+                "top_k": d.sometimes(3, 3, 5, 1, 0),
+                "top_p": d.sometimes(3, 0.8, 0.5, 0.1),
+                "min_p": d.sometimes(5, 0.2, 0.5),
+                "typical_p": d.sometimes(5, 0.7, 0.3),
+                "epsilon_cutoff": d.sometimes(6, 0.06, 0.4),
+                "eta_cutoff": d.sometimes(6, 0.08, 0.3),
+            }
+        case "beam":
+            rules |= {
+                "num_beams": (beams := d.between(2, 3)),
+                "num_return_sequences": d.between(1, beams),
+                "length_penalty": d.pick((1.0, 2.0, 0.0, -1.0, 0.6)),
+                "early_stopping": d.pick((False, True, "never")),
+                "forced_eos_token_id": None,
+            }
+            if rules["eos_token_id"] and d.one_in(2):  # likelier stops, so that beams finish early
+                rules["sequence_bias"] = (((rules["eos_token_id"][-1],), 1.0),)
+        case "contrastive":
+            rules |= {"penalty_alpha": d.pick((0.6, 0.3, 0.9)), "top_k": d.between(2, 3)}
+    return Rules(**rules)
+
+
+def _processors(
+    d: Draw, rules: dict[str, Any], prompt: Prompt, token: Callable[[], int], rarity: int
+) -> dict[str, Any]:
+    def phrase() -> tuple[int, ...]:
+        """Draw one token, or a longer phrase that the prompt has begun."""
+        return (
+            *[t for t in prompt.tokens[0][prompt.length - d.between(0, 2) :] if t != PAD],
+            token(),
+        )
+
+    stops = rules["eos_token_id"]
+    drawn: dict[str, Callable[[], Any]] = {
+        "repetition_penalty": lambda: d.pick((1.7, 0.6)),
+        "no_repeat_ngram_size": lambda: d.pick(
+            (2, 3, 2, 1) if d.fixed["mode"] == "greedy" else (2, 3)
+        ),
+        "sequence_bias": lambda: tuple({phrase(): 1.5, phrase(): -2.0}.items()),
+        "bad_words_ids": lambda: tuple(
+            {words for words in (phrase(), phrase()) if words[-1] not in stops}
+        ),
+        "suppress_tokens": lambda: tuple({token(), token()} - set(stops)),
+        "begin_suppress_tokens": lambda: (token(),),
+        "renormalize_logits": lambda: True,
+        "encoder_repetition_penalty": lambda: 1.5,
+    }
+    if stops:
+        drawn |= {
+            "min_new_tokens": lambda: d.between(1, rules["max_new_tokens"]),
+            "forced_eos_token_id": lambda: stops[0],
+            "exponential_decay_length_penalty": lambda: (d.between(0, 2), 1.5),
+        }
+    return {name: value() for name, value in drawn.items() if d.one_in(rarity)}
+
+
+@strategy
+def assisted_chains(d: Draw) -> Generation:
+    """Draw a flat target and a draft with opinions: the pair in which a bias shows soonest."""
+    model = tiny_model(
+        d, layers=1, vocab=3, window="none", scaled=False, rarity=50, tied=False, max_positions=256
+    )
+    model = replace(model, gains=(*MEMORYLESS, ("lm_head", 0.2)))
+    draft = replace(
+        model, seed=model.seed + 1, gains=(*MEMORYLESS, ("lm_head", d.pick((6.0, 2.0))))
+    )
+    return Generation(
+        model=model,
+        prompt=Prompt(tokens=((1,),)),
+        rules=Rules(
+            max_new_tokens=d.pick((20, 140, 140, 140, 140)),
+            pad_token_id=PAD,
+            do_sample=True,
+            temperature=d.sometimes(3, 0.6),
+        ),
+        seed=d.between(0, 99),
+        draft=draft,
+        draft_tokens=d.between(2, 3),
+    )

@@ -1,0 +1,126 @@
+"""Draw tiny models."""
+
+from typing import Any, Literal
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from tconform.cases.draw import Draw
+from tconform.model.description import Model, Rope, RopeKind, RopeSpelling
+from tconform.model.families import FAMILIES, Family
+
+ATTENTIONS = ("eager", "sdpa")
+# (query heads, key and value heads): plain, grouped and multi-query.
+HEADS = ((2, 2), (4, 2), (2, 1), (6, 2), (3, 3), (6, 3))
+Window = Literal["any", "none", "some layer", "every layer"]
+
+
+def tiny_model(
+    d: Draw, *, window: Window = "any", scaled: bool = True, rarity: int = 6, **pinned: Any
+) -> Model:
+    """Draw a model of the check's family. Each option leaves its default one time in `rarity`.
+
+    Old releases lack many options, so the suites that are not about them keep them rare.
+    """
+    family = FAMILIES[d.fixed["family"]]
+    heads, kv_heads = d.pick(HEADS)
+    head_dim = d.pick((4, 8, 6))
+    own_head_dim = family.has("head_dim") and d.one_in(2 * rarity)
+    fields = family.fixed | {
+        "family": d.fixed["family"],
+        "attention": d.parameter("attention", ATTENTIONS),
+        "seed": d.between(0, 99),
+        "vocab": 19,
+        "layers": pinned.get("layers") or d.pick((1, 2, 2, 2, 1, 3)),
+        "hidden": heads * (head_dim + 2 * own_head_dim),
+        "heads": heads,
+        "kv_heads": kv_heads if family.has("kv_heads") else heads,
+        "head_dim": head_dim,
+        "mlp_width": 14,
+    }
+    for option in family.options.values():
+        if option.draw and d.one_in(2 if "theta" in option.fields else rarity):
+            fields |= dict.fromkeys(option.fields, d.pick(option.draw))
+        elif option.default not in (UNSET, "derived"):
+            fields |= dict.fromkeys(option.fields, option.default)
+    if family.has("window"):
+        fields |= _window(d, family, fields["layers"], window)
+    model = Model(**fields | pinned)
+    if scaled and model.rotary and d.one_in(rarity):
+        # The scalings that do not change within the lengths that cases reach.
+        return with_scaling(d, model, d.pick(("linear", "llama3", "yarn", "dynamic")), plain=True)
+    return model
+
+
+def _window(d: Draw, family: Family, layers: int, wanted: Window) -> dict[str, Any]:
+    if wanted == "none" or (wanted == "any" and d.one_in(3)):
+        switched_off = family.has("window_enabled") and d.one_in(2)
+        return {"window": 3 if switched_off else d.pick((4096, None))}
+    fields: dict[str, Any] = {"window": d.between(2, 6), "window_enabled": True}
+    if wanted != "every layer" and family.has("full_layers"):
+        fields["full_layers"] = d.between(0, layers - (wanted == "some layer"))
+        if layers > 1 and d.one_in(5):
+            pattern = ("sliding_attention", "full_attention") * layers
+            fields["layer_types"] = pattern[:layers]
+    return fields
+
+
+def with_scaling(d: Draw, model: Model, kind: RopeKind, *, plain: bool = False) -> Model:
+    """Give the model this RoPE scaling: in its usual form if `plain`, else in any documented one."""
+    usual: RopeSpelling = "type" if kind in {"linear", "dynamic"} else "rope_type"
+    spellings: tuple[RopeSpelling, ...] = (
+        usual,
+        usual,
+        "rope_type",
+        "type",
+        "both",
+        "rope_parameters",
+    )
+    factor = d.pick((2.0, 4.0, 1.5))
+    rope = Rope(kind=kind, spelling=usual if plain else d.pick(spellings), factor=factor)
+    limit = model.max_positions
+    match kind:
+        case "default":
+            rope = replace(rope, factor=None)
+        case "llama3":
+            low, high = d.pick(((1.0, 4.0), (0.5, 2.0), (2.0, 3.0)))
+            rope = replace(rope, low_freq_factor=low, high_freq_factor=high)
+            rope = replace(rope, original_max_position_embeddings=d.pick((32, 16, 48)))
+        case "dynamic" if not plain:
+            limit = d.between(5, 9)
+        case "yarn" if not plain:
+            rope, limit = _yarn(d, rope, factor)
+        case "longrope":
+            rope, limit = _longrope(d, rope, factor, planes=model.head_dim // 2)
+    return replace(model, rope=rope, max_positions=limit)
+
+
+def _yarn(d: Draw, rope: Rope, factor: float) -> tuple[Rope, int]:
+    limit = trained = d.pick((64, 256, 2048))
+    if d.one_in(2):
+        rope = replace(rope, original_max_position_embeddings=trained)
+        # Qwen2.5's instructions add the block and leave the limit as it was.
+        limit = trained if d.one_in(3) else int(trained * factor)
+    if d.one_in(4):
+        rope = replace(rope, mscale=d.pick((0.7, 1.5)), mscale_all_dim=d.pick((1.0, 0.4, None)))
+    return replace(
+        rope,
+        attention_factor=d.sometimes(4, 1.3, 1.0, 0.8),
+        beta_fast=d.sometimes(3, 8.0, 4.0),
+        beta_slow=d.sometimes(3, 2.0, 0.25),
+        truncate=d.sometimes(5, False, False, True),
+    ), limit
+
+
+def _longrope(d: Draw, rope: Rope, factor: float, planes: int) -> tuple[Rope, int]:
+    trained = 2 * d.between(2, 5)
+    at_top = d.one_in(2)
+    return replace(
+        rope,
+        factor=None if at_top and d.one_in(2) else factor,
+        original_max_position_embeddings=trained,
+        original_at_top=at_top,
+        short_factor=tuple(1.25 + plane / 4 for plane in range(planes)),
+        long_factor=tuple(2.0 + plane for plane in range(planes)),
+        attention_factor=d.sometimes(2, 1.3, 1.0),
+    ), int(trained * factor)

@@ -1,0 +1,80 @@
+"""Cases for a training step."""
+
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+from torch import Tensor
+
+from tconform.cases.draw import Draw, strategy
+from tconform.cases.models import tiny_model
+from tconform.cases.prompts import Case, Rows, rich_prompt
+from tconform.model.description import Model
+from tconform.model.families import FAMILIES
+from tconform.reference.decoder import IGNORED_LABEL
+
+DROPOUTS = ("attention_dropout", "residual_dropout", "layer_dropout")
+
+
+class Step(Case, frozen=True, kw_only=True):
+    labels: Rows
+    num_items_in_batch: int | None = None
+    preshifted: bool = False  # the labels are given as `shift_labels`
+    reentrant: bool | None = None  # the kind of gradient checkpointing
+
+    @property
+    def label_ids(self) -> Tensor:
+        return torch.tensor(self.labels)
+
+    @property
+    def preshifted_labels(self) -> dict[str, Tensor]:
+        """Return the labels as `shift_labels`, beside `labels` that would give another loss."""
+        shifted = torch.tensor([(*row[1:], IGNORED_LABEL) for row in self.labels])
+        return {"shift_labels": shifted, "labels": self.prompt.ids}
+
+    @property
+    def without_dropout(self) -> Model:
+        return replace(self.model, **dict.fromkeys(DROPOUTS, 0.0))
+
+
+def _step(d: Draw, rates: dict[str, Any]) -> Step:
+    model = tiny_model(d, **dict.fromkeys(DROPOUTS, 0.0) | rates)
+    prompt = rich_prompt(d, model, sides=("right", "left"), shortest=3, longest=8)
+    # The first row stays whole, so that there is always something to learn.
+    first = tuple(token or 1 for token in prompt.tokens[0])
+    mask = prompt.mask and ((1,) * prompt.length, *prompt.mask[1:])
+    prompt = replace(prompt, tokens=(first, *prompt.tokens[1:]), mask=mask)
+    prompt = prompt.with_positions() if prompt.positions else prompt
+
+    noise, ignored = d.noise(), d.pick((0, 0.4))
+    labels = [
+        [
+            # A label counts only if it and the token that predicts it are both real.
+            noise.randrange(model.vocab)
+            if real[slot] and real[max(slot - 1, 0)] and noise.random() >= ignored
+            else IGNORED_LABEL
+            for slot in range(prompt.length)
+        ]
+        for real in prompt.full_mask
+    ]
+    labels[0][-1] = noise.randrange(model.vocab)
+    model = replace(model, pad_token=d.sometimes(4, first[0]))
+    return Step(model=model, prompt=prompt, labels=tuple(map(tuple, labels)))
+
+
+def _dropouts(d: Draw) -> list[str]:
+    return [name for name in DROPOUTS if FAMILIES[d.fixed["family"]].has(name)]
+
+
+@strategy
+def training_steps(d: Draw) -> Step:
+    # Dropout that drops everything needs no random numbers, and shows where it is applied.
+    certain = d.sometimes(5, *(name for name in _dropouts(d) if name != "layer_dropout"))
+    step = _step(d, {certain: 1.0} if certain else {})
+    return replace(step, num_items_in_batch=d.sometimes(3, 23, 2), preshifted=d.one_in(6))
+
+
+@strategy
+def checkpointed_steps(d: Draw) -> Step:
+    step = _step(d, {name: 0.3 for name in _dropouts(d) if name != "layer_dropout" and d.one_in(2)})
+    return replace(step, reentrant=d.fixed["kind"] == "reentrant")

@@ -1,0 +1,74 @@
+"""Find the checks: each invariant in the suites, at each of its fixed parameters."""
+
+import importlib.util
+import inspect
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import pytest
+from hypothesis.strategies import SearchStrategy
+
+from tconform.paths import SUITES
+
+
+@dataclass(frozen=True)
+class Check:
+    invariant: str  # suite/name
+    parameters: dict[str, str]
+    test: Callable[..., None]  # takes the subject and a case
+    strategy: SearchStrategy[Any]
+    weight: float
+
+    @property
+    def id(self) -> str:
+        return f"{self.invariant}[{_label(self.parameters)}]"
+
+    @property
+    def promise(self) -> str:
+        return inspect.getdoc(self.test) or ""
+
+
+def each(weight: float = 1, **axes: Iterable[str]) -> Callable[[Any], Any]:
+    """Make one check for every combination of these parameters, which the strategy reads.
+
+    `weight` scales the number of cases that a profile gives to each of them.
+    """
+    grid = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+    def mark(test: Any) -> Any:
+        test.grid = [(parameters, weight) for parameters in grid] + getattr(test, "grid", [])
+        labels = [_label(parameters) for parameters, _ in test.grid]
+        test.pytestmark = [pytest.mark.parametrize("check", test.grid, ids=labels, indirect=True)]
+        return test
+
+    return mark
+
+
+@cache
+def all_checks() -> dict[str, Check]:
+    checks = {}
+    for path in sorted(SUITES.glob("test_*.py")):
+        spec = importlib.util.spec_from_file_location(f"tconform_{path.stem}", path)
+        assert spec
+        assert spec.loader
+        suite = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(suite)
+        for name, test in vars(suite).items():
+            if name.startswith("test_"):
+                for parameters, weight in test.grid:
+                    check = check_of(path.stem, test, parameters, weight)
+                    checks[check.id] = check
+    return checks
+
+
+def check_of(suite: str, test: Any, parameters: dict[str, str], weight: float) -> Check:
+    invariant = f"{suite.removeprefix('test_')}/{test.__name__.removeprefix('test_')}"
+    strategy = test.hypothesis._given_kwargs["case"]
+    return Check(invariant, parameters, test.hypothesis.inner_test, strategy, weight)
+
+
+def _label(parameters: dict[str, str]) -> str:
+    return "-".join(parameters.values())

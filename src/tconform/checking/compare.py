@@ -1,0 +1,95 @@
+"""Comparisons. Each notes its own outcome and lets the case go on."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tconform.checking.record import RECORD
+from tconform.checking.script import index_source, literal
+from tconform.checking.tolerance import UNBOUNDED, differences, scale
+from tconform.checking.traced import Traced, unwrap
+from tconform.outcomes import Outcome
+
+
+def assert_conforms(
+    name: str, actual: Traced, expected: Tensor | Traced, *, where: Tensor | None = None
+) -> None:
+    """Compare numbers up to rounding. `where` selects along the leading dimensions."""
+    record = RECORD.get()
+    got, wanted = unwrap(actual), unwrap(expected)
+    shape = tuple(getattr(wanted, "shape", ()))
+    if not (isinstance(got, Tensor) and isinstance(wanted, Tensor) and got.shape == shape):
+        found = tuple(got.shape) if isinstance(got, Tensor) else type(got).__name__
+        source = f"assert tuple({literal(actual)}.shape) == {shape}"
+        _note(name, False, f"is {found}, should have the shape {shape}", source)
+        return
+
+    got, wanted = got.detach().cpu(), wanted.detach().cpu()
+    gaps, compared = differences(got, wanted), wanted
+    if where is not None:
+        if not where.any():
+            return
+        gaps[~where], compared = 0, wanted[where]
+    size = scale(compared)
+    error = min(float(gaps.max()) / size, UNBOUNDED)
+    tolerance = record.tolerance.judging(error)
+    if error <= tolerance and not record.script:
+        record.add(Outcome(name, "pass", error, tolerance))
+        return
+
+    if where is not None:
+        gaps[~where] = -1
+    worst = tuple(int(i) for i in torch.unravel_index(gaps.argmax(), shape)) if shape else ()
+    detail = f"is {got[worst]:.5g}, should be {wanted[worst]:.5g}" + f" at {list(worst)}" * any(
+        shape
+    )
+    record.add(Outcome(name, "pass" if error <= tolerance else "wrong", error, tolerance, detail))
+    if record.script:
+        row = worst[:-1] if where is None else worst[: max(where.dim(), len(shape) - 1)]
+        at = f"[{index_source(row)}]" if row else ""
+        truth = literal(expected) + at if isinstance(expected, Traced) else literal(wanted[row])
+        bound = record.tolerance.derived() * size
+        record.script.add_comparison(
+            name,
+            f"actual = {literal(actual)}{at}\nexpected = {truth}\n"
+            f"torch.testing.assert_close(actual.float(), expected.float(), rtol=0, atol={bound:.2g})",
+        )
+
+
+def assert_equal(name: str, actual: Traced, expected: Any) -> None:
+    """Compare tokens, lengths or settings exactly."""
+    got, source = unwrap(actual), literal(actual)
+    if isinstance(expected, Tensor):
+        expected = expected.tolist()
+    if isinstance(got, Tensor):
+        got, source = got.tolist(), f"torch.as_tensor({source}).tolist()"
+    check = f"actual = {source}\nexpected = {literal(expected)}\nassert actual == expected, actual"
+    _note(name, got == expected, f"is {got!r:.200}, should be {expected!r:.200}", check)
+
+
+def assert_at_least(name: str, actual: Traced, least: float) -> None:
+    check = f"actual = {literal(actual)}\nassert actual >= {least!r}, actual"
+    _note(
+        name,
+        unwrap(actual) >= least,
+        f"is {unwrap(actual):.5g}, should be {least:.5g} or more",
+        check,
+    )
+
+
+def assert_at_most(name: str, actual: Traced, most: float) -> None:
+    check = f"actual = {literal(actual)}\nassert actual <= {most!r}, actual"
+    _note(
+        name,
+        unwrap(actual) <= most,
+        f"is {unwrap(actual):.5g}, should be {most:.5g} or less",
+        check,
+    )
+
+
+def _note(name: str, holds: bool, complaint: str, source: str) -> None:
+    record = RECORD.get()
+    record.add(Outcome(name, "pass") if holds else Outcome(name, "wrong", 1.0, 0.0, complaint))
+    if record.script:
+        record.script.add_comparison(name, source)

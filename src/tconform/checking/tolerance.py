@@ -1,0 +1,53 @@
+"""How far a result may be from the reference: a multiple of honest arithmetic's own error."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+# Errors up to these always pass, so that a lucky rehearsal cannot raise an alarm. Even in float64,
+# transformers computes norms, angles and softmax in float32.
+FLOORS = {torch.float64: 1e-4, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+HEADROOM = 8
+UNBOUNDED = 1e9  # stands for an infinite error, which JSON cannot hold
+
+
+@dataclass
+class Tolerance:
+    dtype: torch.dtype
+    # Each pairs an exact answer with a way to compute it again in a narrower dtype.
+    rehearsals: list[tuple[Tensor, Callable[[torch.dtype], Tensor]]] = field(default_factory=list)
+    noise: float = 0.0
+
+    def judging(self, error: float) -> float:
+        """Return the tolerance for this error. Most are under the floor and need no rehearsal."""
+        floor = FLOORS[self.dtype]
+        return floor if error <= floor else self.derived()
+
+    def derived(self) -> float:
+        while self.rehearsals:
+            exact, compute = self.rehearsals.pop()
+            rounded = compute(torch.float32 if self.dtype == torch.float64 else self.dtype)
+            self.noise = max(self.noise, float(differences(rounded, exact).max()) / scale(exact))
+        if self.noise >= 1:
+            raise ArithmeticError(f"the reference itself breaks down in {self.dtype}")
+        return max(FLOORS[self.dtype], HEADROOM * self.noise)
+
+    def tie_margin(self, logits: Tensor) -> float:
+        """Return the gap between two scores below which rounding might swap them."""
+        if self.dtype.itemsize >= 4:
+            return 10 * FLOORS[self.dtype]
+        return 2 * self.derived() * scale(logits)
+
+
+def differences(actual: Tensor, expected: Tensor) -> Tensor:
+    """Absolute differences, where like infinities agree and a NaN agrees with nothing."""
+    actual, expected = actual.detach().double(), expected.detach().double()
+    gaps = (actual - expected).abs().nan_to_num(nan=math.inf, posinf=math.inf)
+    return gaps.masked_fill(actual == expected, 0)
+
+
+def scale(expected: Tensor) -> float:
+    return max(1.0, float(expected.detach().nan_to_num(posinf=0, neginf=0).abs().max()))

@@ -1,0 +1,71 @@
+"""`tconform repro`: write a standalone script for a failing check."""
+
+from argparse import Namespace
+from contextlib import ExitStack
+
+from tconform.commands.session import session, why_nothing_is_proved
+from tconform.errors import Unusable
+from tconform.explain.finding import Investigation
+from tconform.harness import specs
+from tconform.harness.builds import prepare_all
+from tconform.harness.causes import compare_all
+from tconform.outcomes import ENDING, Outcome
+from tconform.render import folder, terminal
+from tconform.results import Difference, Results
+
+
+def run(options: Namespace) -> int:
+    if options.output:
+        folder.check_ours(options.output)
+    with session(options) as current, ExitStack() as workers:
+        current.settings = current.settings[:1]
+        texts = [options.good, options.spec] if options.good else [options.spec]
+        parsed = [specs.parse_one(text, current.index) for text in texts]
+        subjects = current.subjects(prepare_all(parsed, current.index))
+        for profile in dict.fromkeys(["quick", options.profile]):
+            current.survey.complete(subjects, profile)
+            results = current.results("repro", subjects)
+            if found := _failure(results, options.issue):
+                break
+        else:
+            passes = f" and passes on {options.good}" if options.good else ""
+            raise Unusable(
+                why_nothing_is_proved(results)
+                or f"no selected check fails on {options.spec}{passes}"
+            )
+        *good, bad = (workers.enter_context(current.survey.pool.worker(s)) for s in subjects)
+        explanation = Investigation(found, options.seed, bad, *good or [None]).explain()
+
+    if not explanation.reproducer:
+        raise Unusable(
+            f"{found.check} kills its process; pass --good SPEC to write the script from"
+        )
+    if options.output:
+        options.output.write_text(explanation.reproducer, encoding="utf-8")
+        terminal.show_explanation(explanation)
+        terminal.say(f"Written to {options.output}")
+    else:
+        terminal.say(explanation.reproducer)
+    return 0
+
+
+def _failure(results: Results, title: str) -> Difference | None:
+    """Pick a failure: one that the good build lacks, or else one that the ledger does not know."""
+    if len(results.subjects) > 1:
+        compare_all(results)
+        causes = (
+            c for c in results.causes if c.kind == "regressed" and title.lower() in c.title.lower()
+        )
+        return next((cause.example for cause in causes), None)
+    failures = [
+        (check.issue_of(number, outcome.comparison) or "", check.id, number, outcome)
+        for check in results.subjects[0].checks
+        for number, result in check.cases.items()
+        for outcome in result.failures
+    ]
+    for issue, check, number, outcome in sorted(failures, key=lambda failure: bool(failure[0])):
+        if title.lower() in issue.lower():
+            return Difference(
+                check, number, outcome.comparison, "regressed", Outcome(ENDING, "pass"), outcome
+            )
+    return None

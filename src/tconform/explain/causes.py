@@ -1,0 +1,63 @@
+"""Explain each blocking cause between two subjects, and merge those that prove to be one."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+
+from tconform.explain.sources import functions_in
+from tconform.harness.catalog import suites_digest
+from tconform.harness.diff import signature
+from tconform.files import digest, write_whole
+from tconform.harness.host import host_digest
+from tconform.harness.process import Subject
+from tconform.harness.survey import Survey
+from tconform.harness.worker import Worker, hung
+from tconform.paths import PACKAGE, cache_folder
+from tconform.results import Cause
+
+
+def explained(causes: list[Cause], survey: Survey, good: Subject, bad: Subject) -> list[Cause]:
+    if not any(cause.blocking for cause in causes):
+        return causes
+    ours = [path.read_bytes() for path in sorted((PACKAGE / "explain").glob("*.py"))]
+    builds = [good.build.digest, bad.build.digest]
+    key = digest([causes, builds, survey.cases.seed, suites_digest(), host_digest(), ours])
+    saved = cache_folder("explanations") / f"{key}.json"
+    if survey.fresh or not saved.exists():
+        with survey.pool.worker(good) as on_good, survey.pool.worker(bad) as on_bad:
+            with ThreadPoolExecutor() as starting:
+                list(starting.map(Worker.start, (on_good, on_bad)))
+            write_whole(saved, msgspec.json.encode(_explain(causes, survey, on_good, on_bad)))
+    return msgspec.json.decode(saved.read_bytes(), type=list[Cause])
+
+
+def _explain(causes: list[Cause], survey: Survey, good: Worker, bad: Worker) -> list[Cause]:
+    from tconform.explain.finding import Investigation  # imports torch
+
+    kept: list[Cause] = []
+    for number, cause in enumerate(causes):
+        survey.progress(f"explaining {cause.step}", number, len(causes))
+        if not cause.blocking:
+            kept.append(cause)
+        elif twin := next((c for c in kept if _has_same_cure(cause, c, survey, good, bad)), None):
+            twin.checks += [check for check in cause.checks if check not in twin.checks]
+            assert twin.explanation
+            if not twin.known:
+                twin.title = f"a change in {twin.explanation.suspects[0].function.name}"
+        else:
+            cause.explanation = Investigation(cause.example, survey.cases.seed, bad, good).explain()
+            kept.append(cause)
+    return kept
+
+
+def _has_same_cure(cause: Cause, other: Cause, survey: Survey, good: Worker, bad: Worker) -> bool:
+    """Tell whether the old code that undoes the other cause undoes this one too."""
+    example, suspects = cause.example, other.explanation.suspects if other.explanation else []
+    alike = (cause.kind, example.now.status) == (other.kind, other.example.now.status)
+    if cause.known or hung(example.now) or not (alike and suspects and suspects[0].cures):
+        return False
+    function = suspects[0].function
+    code = functions_in(good.subject.build.package / function.file)[function.name].code
+    case = survey.cases.nth(example.check, example.number).json
+    (result,) = bad.run(example.check, [case], [(function, code)])
+    return signature(result.outcome_of(example.comparison)) == signature(example.was)

@@ -1,0 +1,145 @@
+"""Explain one failure, with the help of a build that does not have it if there is one."""
+
+import json
+import re
+import textwrap
+from dataclasses import dataclass
+
+from tconform.cases import encoding
+from tconform.cases.prompts import Case
+from tconform.checking import sampling
+from tconform.checking.checks import all_checks
+from tconform.explain import suspects
+from tconform.explain.words import describe
+from tconform.harness.diff import signature
+from tconform.harness.worker import Worker, hung
+from tconform.outcomes import ENDING, CaseResult, Outcome
+from tconform.protocol import Function, Observed
+from tconform.results import SIGNATURE, Difference, Explanation, Suspect
+
+SHRINK_ATTEMPTS = 70
+
+
+@dataclass
+class Investigation:
+    found: Difference
+    seed: int
+    bad: Worker
+    good: Worker | None
+
+    def explain(self) -> Explanation:
+        found, check = self.found, all_checks()[self.found.check]
+        attempts = 0 if hung(found.now) else SHRINK_ATTEMPTS
+        comparisons: dict[Case, str] = {}
+
+        def shows(case: Case) -> bool:
+            if comparison := self._comparison_showing(encoding.to_json(case)):
+                comparisons[case] = comparison
+            return case in comparisons
+
+        case = sampling.shrink(check, self.seed, found.number, shows, attempts)
+        text, comparison = encoding.to_json(case), comparisons.get(case, found.comparison)
+        on_good = self.good and self.good.observe(check.id, text, comparison)
+        on_bad = (
+            Observed(CaseResult([], found.now), "", [], [])
+            if hung(found.now)
+            else self.bad.observe(check.id, text, comparison)
+        )
+        failure, words = on_bad.result.outcome_of(comparison), describe(case, json.loads(text))
+        # A build that lacks the feature, or died, has not got as far as writing the script.
+        wrote = (
+            on_good
+            if on_good and (failure.status == "unsupported" or not on_bad.script)
+            else on_bad
+        )
+        return Explanation(
+            check=check.id,
+            case=text,
+            words=words,
+            comparison=comparison,
+            failure=failure,
+            departure=_departure(on_bad, on_good, failure),
+            reproducer=wrote.script and self._heading(check.promise, words, failure) + wrote.script,
+            suspects=self._suspects(text, comparison, on_good, on_bad) if on_good else [],
+        )
+
+    def _comparison_showing(self, case: str) -> str | None:
+        """Find a comparison that fails as the finding does, and does as before on the good build.
+
+        Without the second condition, shrinking would slide to a fault that both builds have.
+        """
+        found = self.found
+        (result,) = self.bad.run(found.check, [case])
+        alike = [o for o in result.outcomes if signature(o) == signature(found.now)]
+        if found.now.status == "wrong":  # and not barely so, which a reproducer might miss
+            least = min(found.now.error / 2, 10 * found.now.tolerance)
+            alike = [
+                o
+                for o in alike
+                if _shape(o.comparison) == _shape(found.comparison) and o.error >= least
+            ]
+        if not alike or not self.good:
+            return alike[0].comparison if alike else None
+        (before,) = self.good.run(found.check, [case])
+        reached = {outcome.comparison for outcome in result.comparisons}
+        for outcome in alike:
+            # A crash stands for the first comparison that it kept from being made.
+            missed = [o.comparison for o in before.comparisons if o.comparison not in reached]
+            names = [*missed, ENDING] if outcome.comparison == ENDING else [outcome.comparison]
+            for name in names[: len(missed) or 1]:
+                if signature(before.outcome_of(name)) == signature(found.was):
+                    return name
+        return None
+
+    def _suspects(
+        self, case: str, comparison: str, on_good: Observed, on_bad: Observed
+    ) -> list[Suspect]:
+        assert self.good
+        was, now = (side.result.outcome_of(comparison) for side in (on_good, on_bad))
+
+        def transplant(function: Function, code: str) -> Outcome:
+            if hung(now):  # every try that fails would take the whole time limit
+                return Outcome(ENDING, "error")
+            return self.bad.run(self.found.check, [case], [(function, code)])[0].outcome_of(
+                comparison
+            )
+
+        self.bad.renew()
+        packages = (self.good.subject.build.package, self.bad.subject.build.package)
+        ranked = suspects.rank(packages, (on_good, on_bad), was, now, transplant)
+        self.bad.renew()  # old code may have left its results in the subject's own caches
+        return ranked
+
+    def _heading(self, promise: str, words: str, failure: Outcome) -> str:
+        lines = [f"Should hold: {' '.join(promise.split())}", "", *words.splitlines(), ""]
+        lines.append(f"On {self.bad.subject.build.name}: {failure.comparison} {_said(failure)}")
+        if self.good:
+            lines.append(f"On {self.good.subject.build.name}: {self.found.was.status}")
+        lines += ["", "Needs only torch and transformers. Exits 0 if it holds and 1 if not."]
+        wrapped = (part for line in lines for part in textwrap.wrap(line, 96) or [""])
+        comments = "".join(f"# {_printable(part)}".rstrip() + "\n" for part in wrapped)
+        return f"# {SIGNATURE}, from {self.found.check}\n#\n{comments}\n"
+
+
+def _departure(on_bad: Observed, on_good: Observed | None, failure: Outcome) -> str:
+    """Say where things first go wrong, leaving out what goes wrong on the good build as well."""
+    shared = set(on_good.departures) if on_good else set()
+    if first := next((d for d in on_bad.departures if d not in shared), None):
+        return (
+            f"{first.tensor}, at position {first.position} of row {first.row}, in pass {first.call}"
+        )
+    if failure.status == "crash":
+        return f"no layer before it raised{f' in {failure.raised_in}' if failure.raised_in else ''}"
+    return f"no layer; first in {failure.comparison}, which {_said(failure)}"
+
+
+def _said(outcome: Outcome) -> str:
+    return outcome.detail if outcome.status == "wrong" else f"ends with {outcome.detail}"
+
+
+def _shape(comparison: str) -> str:
+    return re.sub(r"\d+", "", comparison)
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)

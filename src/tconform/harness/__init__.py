@@ -1,0 +1,1 @@
+"""Specs, environments, workers, results and their differences. Never imports transformers."""

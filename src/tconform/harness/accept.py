@@ -1,0 +1,61 @@
+"""Accept files: changes that are intended, each with its reason."""
+
+import json
+import tomllib
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from tconform.errors import Unusable
+from tconform.outcomes import Status
+from tconform.results import Cause, Difference
+
+SIZE_LIMIT = 8 * 2**20
+
+
+class Entry(Struct, frozen=True, forbid_unknown_fields=True):
+    reason: str
+    checks: list[str]  # ids, in which * stands for any text
+    becomes: Status  # so that accepting a removal does not accept a wrong answer
+
+    def names(self, check: str) -> bool:
+        # Brackets are part of every id, so they must not open a character class.
+        return any(fnmatchcase(check, p.strip().lower().replace("[", "[[]")) for p in self.checks)
+
+    def covers(self, found: Difference) -> bool:
+        return found.now.status == self.becomes and self.names(found.check)
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    accept: list[Entry] = []
+
+
+def load(path: Path) -> list[Entry]:
+    if path.stat().st_size > SIZE_LIMIT:
+        raise Unusable(
+            f"{path} is larger than {SIZE_LIMIT >> 20} MiB, the limit for an accept file"
+        )
+    try:
+        entries = msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), _File).accept
+    except UnicodeDecodeError:
+        raise Unusable(f"{path} is not UTF-8, as TOML must be; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as problem:
+        raise Unusable(f"{path} is not an accept file: {problem}") from None
+    for number, entry in enumerate(entries, start=1):
+        if not entry.reason.strip():
+            raise Unusable(f"{path}: entry {number} gives no reason")
+    return entries
+
+
+def reason_for(entries: list[Entry], found: Difference) -> str | None:
+    return next((entry.reason for entry in entries if entry.covers(found)), None)
+
+
+def entry_text(cause: Cause) -> str:
+    """Write the entry that would accept this cause."""
+    checks = "".join(f'    "{check}",\n' for check in cause.checks)
+    reason = json.dumps(f"Intended: {cause.title}", ensure_ascii=False)
+    status = cause.example.now.status
+    return f'[[accept]]\nreason = {reason}\nbecomes = "{status}"\nchecks = [\n{checks}]\n'

@@ -1,0 +1,110 @@
+"""Make each kind of spec ready to import, and record what it resolved to."""
+
+import ast
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tconform.errors import Unusable
+from tconform.harness import git, overlays, trees
+from tconform.files import digest
+from tconform.harness.index import Index
+from tconform.harness.specs import Commit, Folder, Installed, Release, Remote, Spec, Wheel
+
+# What a bare package is taken to need, as far as its own table of versions lists them.
+USUAL_DEPENDENCIES = (
+    "filelock huggingface-hub numpy packaging pyyaml regex requests safetensors tokenizers tqdm"
+)
+
+
+@dataclass(frozen=True)
+class Build:
+    name: str
+    version: str
+    package: Path
+    folders: tuple[Path, ...]  # for the import path; none if it is the installed one
+    digest: str  # of the content of all that is imported from those
+    commit: str | None = None
+    packages: dict[str, str] = field(default_factory=dict, compare=False)
+    substitutions: list[str] = field(default_factory=list, compare=False)
+
+
+def prepare_all(specs: list[Spec], index: Index) -> list[Build]:
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(lambda spec: prepare(spec, index), specs))
+
+
+def prepare(spec: Spec, index: Index) -> Build:
+    commit = requirements = None
+    match spec:
+        case Installed():
+            content = trees.content_digest(spec.package)
+            return Build(spec.name, _version(spec.package), spec.package, (), content)
+        case Release():
+            root = overlays.release_folder(spec.version, index)
+        case Wheel():
+            root = overlays.wheel_folder(spec.file, index)
+        case Folder():
+            root = trees.snapshot_of(_source_files(spec.package))
+            if not (root / "setup.py").exists():
+                requirements = overlays.declared_requirements(spec.package.parent)
+        case Remote():
+            repository, commit = git.fetch(spec.url, spec.ref)
+            root = repository.snapshot(commit)
+        case Commit():
+            commit = spec.sha
+            root = git.Repository(spec.repository).snapshot(commit)
+    if not (root / "transformers/__init__.py").is_file():
+        raise Unusable(f"{spec.name} holds no transformers package")
+    return on_dependencies(spec.name, root, index, requirements, commit)
+
+
+def on_dependencies(
+    name: str, root: Path, index: Index, requirements: list[str] | None, commit: str | None = None
+) -> Build:
+    """Complete a folder that holds a package with the dependencies that it asks for."""
+    requirements = requirements or overlays.declared_requirements(root) or _requirements(name, root)
+    dependencies = overlays.dependency_folder(requirements, index)
+    packages, package = overlays.packages_in(dependencies), root / "transformers"
+    return Build(
+        name,
+        _version(package),
+        package,
+        (root, dependencies),
+        digest([root.parent.name, root.name, packages]),
+        commit,
+        packages,
+        overlays.substitutions_in(dependencies),
+    )
+
+
+def _source_files(package: Path) -> dict[str, bytes]:
+    files = dict(trees.package_files(package))
+    checkout = package.parents[1] if package.parent.name == "src" else package.parent
+    if (setup := checkout / "setup.py").is_file():
+        files["setup.py"] = setup.read_bytes()
+    return files
+
+
+def _version(package: Path) -> str:
+    text = (package / "__init__.py").read_text(encoding="utf-8", errors="replace")
+    found = re.search(r"""^__version__ = ["']([^"']+)""", text, flags=re.MULTILINE)
+    return found[1] if found else ""
+
+
+def _requirements(name: str, root: Path) -> list[str]:
+    """Read a source tree's requirements, without running any of its code."""
+    table_file, setup = root / "transformers/dependency_versions_table.py", root / "setup.py"
+    if not table_file.exists():
+        return []
+    try:
+        statements = ast.parse(table_file.read_bytes()).body
+        (table,) = (ast.literal_eval(s.value) for s in statements if isinstance(s, ast.Assign))
+    except (SyntaxError, ValueError) as problem:
+        raise Unusable(f"{name}: cannot read {table_file.name}: {problem}") from None
+    text = setup.read_text(encoding="utf-8", errors="replace") if setup.exists() else ""
+    listed = re.search(r"^install_requires = \[(.*?)^\]", text, flags=re.DOTALL | re.MULTILINE)
+    names = re.findall(r'^\s*deps\["(.+?)"\]', listed[1], flags=re.MULTILINE) if listed else []
+    wanted = [table[name] for name in names or USUAL_DEPENDENCIES.split() if name in table]
+    return overlays.without_extras(wanted)

@@ -1,0 +1,72 @@
+"""How one subject's outcomes differ from another's, comparison by comparison."""
+
+from collections.abc import Iterator, Mapping
+
+from tconform.outcomes import ENDING, CaseResult, Outcome
+from tconform.results import Difference, Kind
+
+
+def classify(was: Outcome, now: Outcome) -> Kind | None:
+    match was.status, now.status:
+        case ("error", _) | (_, "error"):
+            return None  # our fault says nothing about either subject
+        case "unsupported", "unsupported":
+            return None
+        case "unsupported", _:
+            return "added"
+        case "pass", "unsupported":
+            return "removed"
+        case "pass", "pass":
+            well_past_noise = now.error > max(20 * was.error, now.tolerance / 4)
+            return "drifted" if well_past_noise and was.comparison == now.comparison else None
+        case "pass", _:
+            return None if _straddles_tolerance(was, now) else "regressed"
+        case _, "pass":
+            return None if _straddles_tolerance(now, was) else "fixed"
+        case "wrong", "wrong":
+            moved = abs(now.error - was.error) > max(now.tolerance, 0.05 * was.error)
+            return "changed" if moved else None
+        case _:
+            return "changed" if signature(was) != signature(now) else None
+
+
+def signature(outcome: Outcome) -> str:
+    """Say how it fails: wrongly, or with which exception."""
+    return outcome.detail.partition(":")[0] if outcome.status == "crash" else outcome.status
+
+
+def differences(
+    check: str, before: Mapping[int, CaseResult], after: Mapping[int, CaseResult]
+) -> list[Difference]:
+    found = [
+        difference
+        for number in sorted(before.keys() & after.keys())
+        for difference in _of_case(check, number, before[number], after[number])
+    ]
+    # A fault that now fails another way is not fixed, though some cases may no longer show it.
+    morphed = {signature(d.was) for d in found if d.kind == "changed" and d.blocking}
+    return [d for d in found if not (d.kind == "fixed" and signature(d.was) in morphed)]
+
+
+def _of_case(
+    check: str, number: int, before: CaseResult, after: CaseResult
+) -> Iterator[Difference]:
+    if before == after:
+        return
+    earlier, later = ({o.comparison: o for o in result.comparisons} for result in (before, after))
+    for name in [*(earlier | later), ENDING]:
+        was, now = earlier.get(name, before.ending), later.get(name, after.ending)
+        # Reaching the end is no achievement for a case that the other side stopped short of
+        # comparisons: those speak for it, and they may well be wrong.
+        if name == ENDING and (
+            (was.status == "pass" and earlier.keys() - later.keys())
+            or (now.status == "pass" and later.keys() - earlier.keys())
+        ):
+            continue
+        if kind := classify(was, now):
+            yield Difference(check, number, name, kind, was, now)
+
+
+def _straddles_tolerance(passing: Outcome, failing: Outcome) -> bool:
+    """Tell whether both errors are alike and only rounding put them on either side of the line."""
+    return failing.status == "wrong" and failing.error < 2 * passing.error

@@ -1,0 +1,138 @@
+"""The gate: does a candidate break anything that its baseline gets right?"""
+
+import filecmp
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from packaging.version import InvalidVersion, Version
+
+from tconform.errors import Unusable
+from tconform.harness import accept
+from tconform.harness.builds import Build
+from tconform.harness.catalog import Listed
+from tconform.harness.diff import differences
+from tconform.harness.index import Index
+from tconform.harness.overlays import is_installed
+from tconform.harness.process import Subject
+from tconform.harness.specs import Installed, Release, Spec
+from tconform.harness.survey import Survey
+from tconform.harness.worker import hung
+from tconform.results import Difference
+
+# After this many checks have hung, the verdict is clear and waiting for the rest tells nothing.
+MOST_HANGS = 2
+# The checks that most likely run a changed file, by a word in its path.
+HINTS = {
+    "generation/": ("generate/", "sink"),
+    "cache_utils": ("cache/",),
+    "rope": ("rope/",),
+    "mask": ("mask/", "cache/any"),
+    "sdpa": ("sdpa",),
+    "loss": ("training/",),
+    "modeling_layers": ("training/",),
+    "modeling_utils": ("checkpoint/", "training/"),
+    "config": ("checkpoint/",),
+    "loading": ("checkpoint/",),
+}
+
+
+def default_baseline(spec: Spec, candidate: Build, index: Index) -> Release:
+    """Return the release that a tree was edited from, or else the newest older one."""
+    try:
+        version = Version(Version(candidate.version).public)
+    except InvalidVersion:
+        raise Unusable(f"{candidate.name} states no version; pass --baseline") from None
+    edited = not isinstance(spec, Release | Installed)
+    if edited and (is_installed(version) or version in index.known):
+        return Release(version)
+    if older := [release for release in index.releases if release < version]:
+        return Release(older[-1])
+    raise Unusable(f"no supported release is older than {version}; pass --baseline")
+
+
+def likeliest_first(checks: list[Listed], baseline: Build, candidate: Build) -> list[Listed]:
+    """Order the checks by how likely they run changed code. None is left out."""
+    families = {check.family for check in checks}
+    places = ["*.py", "generation/*.py", "loss/*.py", "integrations/sdpa*.py"]
+    places += [f"models/{family}/*.py" for family in families]
+    files = [
+        str(f.relative_to(candidate.package)) for p in places for f in candidate.package.glob(p)
+    ]
+    _, differing, new = filecmp.cmpfiles(baseline.package, candidate.package, files, shallow=False)
+    hints = HINTS | {f"models/{family}/": (f"[{family}",) for family in families}
+    words = {
+        w
+        for file in differing + new
+        for part, found in hints.items()
+        if part in file
+        for w in found
+    }
+    return sorted(checks, key=lambda check: -sum(word in check.id for word in words))
+
+
+@dataclass
+class Gate:
+    survey: Survey
+    pairs: list[tuple[Subject, Subject]]  # baseline and candidate, for each device and dtype
+    accepted: list[accept.Entry]
+    # For each candidate and check with a blocking change: whether a fresh process showed it too.
+    confirmed: dict[tuple[Subject, str], bool] = field(default_factory=dict)
+    stopped_early: bool = False
+
+    @property
+    def blocks(self) -> bool:
+        return any(self.confirmed.values())
+
+    def run(self, *, fail_fast: bool) -> None:
+        # Most faults show in the first cases of some check, so look at all of those first.
+        for profile in dict.fromkeys(["quick", self.survey.profile] if fail_fast else [None]):
+            while self._run_until_alarmed(profile, fail_fast=fail_fast):
+                self._confirm_all(fail_fast=True)
+                if self.blocks:
+                    self.stopped_early = True
+                    return
+        self._confirm_all(fail_fast=False)
+
+    def unaccepted(self, baseline: Subject, candidate: Subject, check: str) -> list[Difference]:
+        before, after = (
+            self.survey.results.get(s, {}).get(check, {}) for s in (baseline, candidate)
+        )
+        return self._blocking(differences(check, before, after))
+
+    def _blocking(self, found: list[Difference]) -> list[Difference]:
+        return [d for d in found if d.blocking and not accept.reason_for(self.accepted, d)]
+
+    def _run_until_alarmed(self, profile: str | None, *, fail_fast: bool) -> bool:
+        hanging = set()
+        subjects = [subject for pair in self.pairs for subject in pair]
+        with closing(self.survey.stream(subjects, profile)) as jobs:
+            for job in jobs:
+                for pair in self.pairs:
+                    if job.subject in pair and (pair[1], job.check) not in self.confirmed:
+                        found = self.unaccepted(*pair, job.check)
+                        hanging |= {d.check for d in found if hung(d.now)}
+                        if (found and fail_fast) or len(hanging) >= MOST_HANGS:
+                            return True
+        return False
+
+    def _confirm_all(self, *, fail_fast: bool) -> None:
+        for baseline, candidate in self.pairs:
+            for check in self.survey.checks:
+                found = self.unaccepted(baseline, candidate, check.id)
+                if found and (candidate, check.id) not in self.confirmed:
+                    if not (fail_fast and self.blocks):
+                        self.confirmed[candidate, check.id] = self._confirm(
+                            baseline, candidate, found[0]
+                        )
+
+    def _confirm(self, baseline: Subject, candidate: Subject, found: Difference) -> bool:
+        """Replay the case in a fresh process; failing that, the check, for a fault with a memory."""
+        before = self.survey.results[baseline][found.check]
+        with self.survey.pool.worker(candidate) as worker:
+            for numbers in ([found.number], sorted(before)):
+                worker.renew()
+                cases = [self.survey.cases.nth(found.check, number).json for number in numbers]
+                again = dict(zip(numbers, worker.run(found.check, cases), strict=True))
+                if self._blocking(differences(found.check, before, again)):
+                    return True
+        return False

@@ -1,0 +1,89 @@
+"""Read a git repository. Nothing here writes to a user's clone."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from tconform.errors import Unusable, without_credentials
+from tconform.harness import trees
+from tconform.files import digest
+from tconform.harness.tools import run_tool
+from tconform.paths import cache_folder
+
+# All that a build is made from.
+SOURCES = ("src/transformers", "transformers", "setup.py")
+
+
+@dataclass(frozen=True)
+class Repository:
+    path: Path
+
+    def commit_of(self, ref: str) -> str | None:
+        """Return the commit that a ref names, if it names one."""
+        asked = f"{ref}^{{commit}}\n".encode()
+        answer = self._git("cat-file", "--batch-check", given=asked).decode().split()
+        return answer[0] if answer[1:2] == ["commit"] else None
+
+    def merge_base(self, one: str, other: str) -> str:
+        return self._git("merge-base", one, other).decode().strip()
+
+    def changes(self, after: str, until: str) -> list[str]:
+        """List the commits on the main line that change the build, oldest first."""
+        options = ("--first-parent", "--reverse", f"{after}..{until}", "--", *SOURCES)
+        return self._git("rev-list", *options).decode().split()
+
+    def parents(self, sha: str) -> list[str]:
+        return self._git("rev-parse", f"{sha}^@").decode().split()
+
+    def title(self, sha: str) -> str:
+        return self._git("log", "-1", "--format=%s", sha).decode(errors="replace").strip()
+
+    def snapshot(self, sha: str) -> Path:
+        listing = {}
+        for entry in self._git("ls-tree", "-rz", "--full-tree", sha, "--", *SOURCES).split(b"\0")[
+            :-1
+        ]:
+            details, _, path = entry.decode().partition("\t")
+            _, kind, blob = details.split()
+            if kind == "blob":
+                listing[path.removeprefix("src/")] = blob
+        if "transformers/__init__.py" not in listing:
+            raise Unusable(f"commit {sha[:10]} holds neither transformers/ nor src/transformers/")
+        return trees.snapshot(listing, lambda paths: self._blobs([listing[p] for p in paths]))
+
+    def _blobs(self, ids: list[str]) -> Iterator[bytes]:
+        asked = "".join(f"{blob}\n" for blob in ids).encode()
+        answers = io.BytesIO(self._git("cat-file", "--batch", given=asked))
+        for blob in ids:
+            size = answers.readline().split()[-1]
+            if size == b"missing":
+                raise Unusable(f"{self.path} lacks the object {blob}")
+            yield answers.read(int(size) + 1)[:-1]
+
+    def _git(self, *arguments: str, given: bytes = b"") -> bytes:
+        command = ("git", "-C", self.path, *arguments)
+        return run_tool(f"read the repository {self.path}", *command, given=given)
+
+
+def fetch(url: str, ref: str) -> tuple[Repository, str]:
+    """Bring one commit of a remote into the cache, and return it."""
+    folder = cache_folder("remotes") / digest(without_credentials(url))
+    with FileLock(f"{folder}.lock"):
+        run_tool("make a repository", "git", "init", "--quiet", "--bare", folder)
+        command = ("git", "-C", folder, "fetch", "--quiet", "--no-write-fetch-head")
+        purpose = f"fetch {ref} from {url}"
+        repository = Repository(folder)
+        if re.fullmatch("[0-9a-f]{7,39}", ref):  # a server resolves no abbreviation
+            refs = "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"
+            whole = ["--unshallow"] if (folder / "shallow").exists() else []
+            run_tool(purpose, *command, *whole, "--", url, *refs, GIT_TERMINAL_PROMPT="0")
+        else:
+            wanted, ref = f"+{ref}:refs/fetched", "refs/fetched"
+            run_tool(purpose, *command, "--depth=1", "--", url, wanted, GIT_TERMINAL_PROMPT="0")
+        if sha := repository.commit_of(ref):
+            return repository, sha
+    raise Unusable(f"could not {purpose}: there is no such commit")

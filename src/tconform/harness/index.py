@@ -1,0 +1,83 @@
+"""Which releases of transformers exist."""
+
+import hashlib
+import logging
+import os
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from tconform.errors import Unusable
+from tconform.files import write_whole
+from tconform.paths import cache_folder
+
+OLDEST = Version("4.31.0")
+FRESH_SECONDS = 600
+URL_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
+
+
+@dataclass(frozen=True)
+class Index:
+    """Where wheels come from: a folder if one is given, else the user's index."""
+
+    wheelhouse: Path | None = None
+
+    @property
+    def url(self) -> str | None:
+        return next(filter(None, map(os.environ.get, URL_VARIABLES)), None)
+
+    @cached_property
+    def known(self) -> dict[Version, bool]:
+        """Map each release from the oldest supported one on to whether it was yanked."""
+        listing = self._in_wheelhouse(self.wheelhouse) if self.wheelhouse else self._listed()
+        versions = sorted((Version(version), yanked) for version, yanked in listing.items())
+        return {version: yanked for version, yanked in versions if version >= OLDEST}
+
+    @property
+    def releases(self) -> list[Version]:
+        """List the final releases that were not yanked, oldest first."""
+        return [v for v, yanked in self.known.items() if not yanked and not v.is_prerelease]
+
+    def _in_wheelhouse(self, folder: Path) -> dict[str, bool]:
+        wheels = list(folder.glob("transformers-*.whl"))
+        if not wheels:
+            raise Unusable(f"the wheelhouse {folder} holds no transformers wheel")
+        return {str(parse_wheel_filename(wheel.name)[1]): False for wheel in wheels}
+
+    def _listed(self) -> dict[str, bool]:
+        saved = cache_folder("index") / hashlib.sha256((self.url or "").encode()).hexdigest()[:16]
+        if not saved.exists() or time.time() - saved.stat().st_mtime > FRESH_SECONDS:
+            if listing := self._fetched():
+                write_whole(saved, msgspec.json.encode(listing))
+            elif saved.exists():
+                day = time.strftime("%Y-%m-%d", time.localtime(saved.stat().st_mtime))
+                logging.warning("the package index is out of reach; using its list of %s", day)
+            else:
+                raise Unusable(
+                    f"the package index{f' at {self.url}' if self.url else ''} is out of reach or "
+                    "lists no transformers; check the network, or pass --wheelhouse DIR"
+                )
+        return msgspec.json.decode(saved.read_bytes(), type=dict[str, bool])
+
+    def _fetched(self) -> dict[str, bool]:
+        from unearth import PackageFinder  # slow to import, and seldom needed
+        from unearth.fetchers import PyPIClient
+
+        logging.getLogger("unearth").setLevel(logging.CRITICAL)
+        with PyPIClient(timeout=15) as session:
+            finder = PackageFinder(
+                session,
+                index_urls=[self.url] if self.url else [],
+                ignore_compatibility=True,
+                only_binary=["transformers"],
+            )
+            try:
+                wheels = list(finder.find_all_packages("transformers", allow_yanked=True))
+            except Exception:  # noqa: BLE001 - its HTTP library varies; the caller reports this
+                return {}
+        return {str(wheel.version): wheel.link.is_yanked for wheel in wheels}

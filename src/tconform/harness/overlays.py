@@ -1,0 +1,111 @@
+"""Install a release, and its dependencies, into folders that go before the shared torch."""
+
+import hashlib
+import sys
+import sysconfig
+from collections.abc import Callable
+from importlib.metadata import distributions
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+from uv import find_uv_bin
+
+from tconform.errors import Unusable
+from tconform.files import digest, made_once
+from tconform.harness.index import Index
+from tconform.harness.tools import run_tool
+from tconform.paths import cache_folder
+
+# Where a release's own pins have no wheel for this Python, these stand in. tconform never
+# tokenises, and tokenizers 0.21 has one wheel for all Pythons.
+STAND_INS = {"tokenizers": "tokenizers>=0.21,<0.22", "numpy": "numpy>=2"}
+PORTABLE_FROM = {"tokenizers": Version("0.21"), "numpy": Version("2")}
+NO_WHEELS = ("No solution found", "No matching distribution", "ResolutionImpossible")
+SUBSTITUTIONS = "substitutions.txt"
+
+
+def is_installed(version: Version) -> bool:
+    return (cache_folder("releases") / str(version)).exists()
+
+
+def release_folder(version: Version, index: Index) -> Path:
+    """Return a folder that holds this release's package alone."""
+    wanted = f"transformers=={version}"
+    folder = cache_folder("releases") / str(version)
+    return made_once(folder, lambda target: _install(target, index, "--no-deps", wanted))
+
+
+def wheel_folder(wheel: Path, index: Index) -> Path:
+    folder = cache_folder("wheels") / hashlib.sha256(wheel.read_bytes()).hexdigest()[:20]
+    # uv would reuse what it unpacked from another wheel of the same name and age.
+    options = ("--no-cache", "--no-deps", str(wheel))
+    return made_once(folder, lambda target: _install(target, index, *options))
+
+
+def dependency_folder(requirements: list[str], index: Index) -> Path:
+    """Return a folder that holds these packages. Builds with the same requirements share it."""
+
+    def fill(target: Path) -> None:
+        swapped = with_stand_ins(requirements, lambda wanted: _install(target, index, *wanted))
+        (target / SUBSTITUTIONS).write_text("\n".join(swapped))
+
+    key = digest([sorted(requirements), sys.implementation.cache_tag, sysconfig.get_platform()])
+    return made_once(cache_folder("dependencies") / key, fill)
+
+
+def with_stand_ins(requirements: list[str], obtain: Callable[[list[str]], object]) -> list[str]:
+    """Obtain the requirements, or else their stand-ins. Return the substitutions that were made."""
+    if not requirements:
+        return []
+    try:
+        obtain(requirements)
+    except Unusable as failure:
+        swaps = {text: _stand_in(text) for text in requirements if _stand_in(text) != text}
+        if not swaps or not any(phrase in str(failure) for phrase in NO_WHEELS):
+            raise
+        obtain([swaps.get(text, text) for text in requirements])
+        return [f"{new} for {old}" for old, new in swaps.items()]
+    return []
+
+
+def substitutions_in(folder: Path) -> list[str]:
+    return (folder / SUBSTITUTIONS).read_text().splitlines()
+
+
+def packages_in(folder: Path) -> dict[str, str]:
+    stems = sorted(info.stem for info in folder.glob("*.dist-info"))
+    return dict(stem.split("-", maxsplit=1) for stem in stems)  # type: ignore[misc]
+
+
+def declared_requirements(folder: Path) -> list[str] | None:
+    """Return what the transformers in this folder requires, if its metadata is there."""
+    found = next(iter(distributions(name="transformers", path=[str(folder)])), None)
+    return found and without_extras(found.requires or [])
+
+
+def without_extras(requirements: list[str]) -> list[str]:
+    parsed = map(Requirement, requirements)
+    return [str(wanted) for wanted in parsed if "extra" not in str(wanted.marker)]
+
+
+def _stand_in(text: str) -> str:
+    wanted = Requirement(text)
+    caps = [Version(bound.version) for bound in wanted.specifier if bound.operator == "<"]
+    too_old = wanted.name in STAND_INS and any(cap <= PORTABLE_FROM[wanted.name] for cap in caps)
+    return STAND_INS[wanted.name] if too_old else text
+
+
+def _install(target: Path, index: Index, *arguments: str) -> None:
+    source = ["--no-index", "--find-links", str(index.wheelhouse)] if index.wheelhouse else []
+    environment = {"UV_DEFAULT_INDEX": index.url} if index.url and not index.wheelhouse else {}
+    names = [argument for argument in arguments if not argument.startswith("-")]
+    run_tool(
+        f"install {names[0] if len(names) == 1 else 'the dependencies of transformers'}",
+        *(find_uv_bin(), "pip", "install", "--quiet", "--only-binary", ":all:"),
+        # The user's own project, with its constraints, has no say in an overlay.
+        *("--directory", target, "--python", sys.executable, "--target", target),
+        *source,
+        *arguments,
+        **environment,
+    )

@@ -1,0 +1,55 @@
+"""Ask one build a yes-or-no question: by replaying a case, or by running a user's script."""
+
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+from tconform.harness.diff import signature
+from tconform.harness.pool import Pool
+from tconform.harness.process import Process, Subject
+from tconform.harness.search import Answer
+from tconform.results import Difference
+
+CANNOT_TEST = 125
+
+
+@dataclass(frozen=True)
+class CaseProbe:
+    """Follows one failure. A build that fails in another way cannot be judged."""
+
+    pool: Pool
+    found: Difference
+    case: str
+
+    def __call__(self, subject: Subject) -> Answer:
+        with self.pool.worker(subject) as worker:
+            (result,) = worker.run(self.found.check, [self.case])
+        outcome = result.outcome_of(self.found.comparison)
+        if signature(outcome) == signature(self.found.now):
+            return Answer("bad", outcome.detail)
+        if signature(outcome) == signature(self.found.was):
+            return Answer("good")
+        return Answer("skip", f"{outcome.status}: {outcome.detail}")
+
+
+@dataclass(frozen=True)
+class ScriptProbe:
+    """Reads exit codes as `git bisect run` does, except that a death by signal is bad."""
+
+    script: Path
+    time_limit: int
+
+    def __call__(self, subject: Subject) -> Answer:
+        launch = subject.launch(self.time_limit)
+        process = Process("tconform.subject.launch", launch, str(self.script))
+        try:
+            code = process.wait(launch.start_limit)
+        finally:
+            process.close()
+        if code is None:
+            return Answer("bad", f"hung past the time limit of {launch.start_limit} s")
+        if code == CANNOT_TEST:
+            return Answer("skip", process.last_line or f"exit code {code}")
+        if code < 0:
+            return Answer("bad", f"killed by {signal.Signals(-code).name}")
+        return Answer("bad", process.last_line or f"exit code {code}") if code else Answer("good")

@@ -1,0 +1,174 @@
+"""Turn what people type into the builds that they mean."""
+
+import importlib.util
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from tconform.errors import Unusable, without_credentials
+from tconform.harness.index import OLDEST, Index
+from tconform.harness.overlays import is_installed
+
+DEFAULT_MATRIX = ("4.42", "4.43", "4.57", "5.0", "latest")
+
+
+@dataclass(frozen=True)
+class Release:
+    version: Version
+
+    @property
+    def name(self) -> str:
+        return str(self.version)
+
+
+@dataclass(frozen=True)
+class Wheel:
+    name: str
+    file: Path
+
+
+@dataclass(frozen=True)
+class Folder:
+    name: str
+    package: Path
+
+
+@dataclass(frozen=True)
+class Installed:
+    package: Path
+    name: str = "installed"
+
+
+@dataclass(frozen=True)
+class Remote:
+    name: str
+    url: str
+    ref: str
+
+
+@dataclass(frozen=True)
+class Commit:
+    name: str
+    repository: Path
+    sha: str
+
+
+Spec = Release | Wheel | Folder | Installed | Remote | Commit
+
+
+def parse(texts: Iterable[str], index: Index, *, every_patch: bool = False) -> list[Spec]:
+    words = [word for text in texts for word in _words(text)]
+    if not words:
+        raise Unusable("no release was named")
+    specs: list[Spec] = []
+    for word in words:
+        if ends := re.fullmatch(r"([^/]*\d)\s*\.\.\s*([^/]+)", word):
+            specs += map(Release, _range(*ends.groups(), index, every_patch))
+        elif every_patch and (minor := _version(word)) and len(minor.release) == 2:
+            specs += map(Release, _range(word, word, index, every_patch))
+        else:
+            specs.append(_single(word, index))
+    return specs
+
+
+def parse_one(text: str, index: Index) -> Spec:
+    specs = parse([text], index)
+    if len(specs) > 1:
+        raise Unusable(f"{text!r} names {len(specs)} builds, where one is needed")
+    return specs[0]
+
+
+def _words(text: str) -> list[str]:
+    if text.strip() and Path(text).expanduser().exists():  # a path may hold commas
+        return [text]
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
+def _single(word: str, index: Index) -> Spec:
+    if word.lower() == "latest":
+        return Release(index.releases[-1])
+    if word.lower() == "installed":
+        found = importlib.util.find_spec("transformers")
+        if not found or not found.origin:
+            raise Unusable("no transformers is installed beside tconform")
+        return Installed(Path(found.origin).parent)
+    if word.startswith("git+"):
+        # An @ before the path belongs to a user name.
+        parts = re.fullmatch(r"git\+(\w+://[^/]*/[^@]*)(?:@(.+))?", word)
+        if not parts:
+            raise Unusable(f"{word!r} is not of the form git+URL@REF")
+        return Remote(without_credentials(word), parts[1], parts[2] or "HEAD")
+    if version := _version(word):
+        return Release(_release(version, index))
+    path = Path(word).expanduser().absolute()
+    if path.is_file() and path.suffix == ".whl":
+        return Wheel(word, path)
+    if path.is_dir():
+        return Folder(word, _package_in(path))
+    raise Unusable(
+        f"{word!r} is not a release, a range, `latest`, `installed`, a wheel, a git URL or a folder"
+    )
+
+
+def _package_in(folder: Path) -> Path:
+    itself = [folder] if folder.resolve().name == "transformers" else []
+    for package in (folder / "src/transformers", folder / "transformers", *itself):
+        if (package / "__init__.py").is_file():
+            return package
+    raise Unusable(f"{folder} holds neither transformers/ nor src/transformers/")
+
+
+def _version(word: str) -> Version | None:
+    bare = re.sub(r"^(transformers\s*)?==\s*|\.[*x]$", "", word.strip(), flags=re.IGNORECASE)
+    try:
+        return Version(bare)
+    except InvalidVersion:
+        return None
+
+
+def _release(version: Version, index: Index) -> Version:
+    exact = len(version.release) > 2 or version.is_prerelease
+    if exact and is_installed(version):  # needs no index
+        return version
+    if exact:
+        matches = [known for known in index.known if known == version]
+    else:
+        matches = [
+            v for v in index.releases if v.release[: len(version.release)] == version.release
+        ]
+    if matches:
+        return matches[-1]
+    if version < OLDEST:
+        meant = Version(f"{version}0")
+        hint = f" (did you mean {meant}?)" if len(version.release) == 2 and meant >= OLDEST else ""
+        raise Unusable(
+            f"transformers {version} is older than {OLDEST}, the nearest supported{hint}"
+        )
+    nearest = min(index.releases, key=lambda v: (_distance(v, version), -v.micro))
+    where = f"in {index.wheelhouse}" if index.wheelhouse else "on the index"
+    raise Unusable(f"there is no transformers {version} {where}; the nearest release is {nearest}")
+
+
+def _distance(known: Version, wanted: Version) -> tuple[int, ...]:
+    if known.major != wanted.major:
+        return (abs(known.major - wanted.major), known.minor * (1 if known > wanted else -1))
+    pairs = zip(known.release, wanted.release, strict=False)
+    return tuple(abs(one - other) for one, other in pairs)
+
+
+def _range(first: str, last: str, index: Index, every_patch: bool) -> list[Version]:
+    older, newer = (_single(end.strip(), index) for end in (first, last))
+    if not (isinstance(older, Release) and isinstance(newer, Release)):
+        raise Unusable(f"both ends of {first}..{last} must be releases")
+    low, high = older.version, newer.version
+    start = _version(first) or low  # a minor at the start stands for its first patch
+    if start > high:
+        raise Unusable(f"the range {first}..{last} is reversed; write {last}..{first}")
+    low = min(low, high)
+    inside = sorted({low, high, *(v for v in index.releases if start <= v <= high)})
+    if every_patch:
+        return inside
+    return sorted({low, *{version.release[:2]: version for version in inside}.values()})

@@ -1,0 +1,71 @@
+"""Turn a survey's raw outcomes into each subject's result, with known issues named."""
+
+import platform
+from collections import Counter, defaultdict
+from importlib.metadata import version
+
+from tconform import ledger
+from tconform.harness.catalog import Cases, Listed
+from tconform.files import digest
+from tconform.harness.process import Subject
+from tconform.harness.survey import Survey
+from tconform.outcomes import CaseResult, worst
+from tconform.results import CheckResult, Environment, SubjectResult
+
+
+def subject_result(survey: Survey, subject: Subject) -> SubjectResult:
+    build, results = subject.build, survey.results.get(subject, {})
+    checks = [
+        check_result(check, results[check.id], survey.cases, build.version)
+        for check in sorted(survey.checks, key=lambda check: check.id)
+        if results.get(check.id)
+    ]
+    greeting = survey.pool.greetings.get(subject)
+    return SubjectResult(
+        name=build.name,
+        version=build.version,
+        device=subject.device,
+        dtype=subject.dtype,
+        environment=Environment(
+            python=platform.python_version(),
+            torch=version("torch"),
+            hardware=greeting.hardware if greeting else subject.device,
+            commit=build.commit,
+            packages=build.packages,
+            substitutions=build.substitutions,
+        ),
+        problem=survey.problems.get(subject),
+        stale_issues=_stale_issues(build.version, checks, survey.cases),
+        checks=checks,
+    )
+
+
+def check_result(
+    check: Listed, results: dict[int, CaseResult], cases: Cases, release: str
+) -> CheckResult:
+    drawn = cases.first(check.id, max(results) + 1)
+    issues = defaultdict(list)
+    for number, result in results.items():
+        for failure in result.failures:
+            if issue := ledger.explanation(release, check.id, drawn[number].traits, failure):
+                issues[issue.title].append((number, failure.comparison))
+    return CheckResult(
+        id=check.id,
+        family=check.family,
+        status=worst(result.status for result in results.values()),
+        cases=dict(sorted(results.items())),
+        digests={number: digest(drawn[number].json)[:8] for number in sorted(results)},
+        issues=dict(issues),
+    )
+
+
+def _stale_issues(release: str, checks: list[CheckResult], cases: Cases) -> list[str]:
+    passed = Counter(
+        title
+        for check in checks
+        for number, result in check.cases.items()
+        for title in ledger.expected_in(
+            release, check.id, cases.nth(check.id, number).traits, result
+        )
+    )
+    return ledger.stale(passed, {title for check in checks for title in check.issues})

@@ -1,0 +1,21 @@
+"""Run the programs that the harness relies on."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from tconform.errors import Unusable
+
+
+def run_tool(purpose: str, *command: str | Path, given: bytes = b"", **environment: str) -> bytes:
+    """Return what the program prints, or say in one line why it could not `purpose`."""
+    try:
+        done = subprocess.run(
+            command, input=given, capture_output=True, env=os.environ | environment
+        )
+    except FileNotFoundError:
+        raise Unusable(f"could not {purpose}: {command[0]} is not installed") from None
+    if done.returncode:
+        complaint = " ".join(done.stderr.decode(errors="replace").split())
+        raise Unusable(f"could not {purpose}: {complaint[:600]}")
+    return done.stdout

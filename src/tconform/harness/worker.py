@@ -1,0 +1,153 @@
+"""The harness's end of a worker: ask it things, and outlive whatever happens to it."""
+
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing import Pipe
+
+import msgspec
+
+from tconform.errors import Unusable
+from tconform.harness.process import OUTPUT_LIMIT, Process, Subject
+from tconform.outcomes import ENDING, CaseResult, Outcome
+from tconform.protocol import (
+    Ended,
+    Function,
+    Observe,
+    Observed,
+    Ran,
+    Ready,
+    Renew,
+    Reply,
+    Request,
+    Run,
+)
+
+DIED = "WorkerDied"
+GRACE = 10  # seconds past the worker's own alarm, in case the subject has switched that off
+_REPLIES: msgspec.json.Decoder[Reply] = msgspec.json.Decoder(Reply)
+
+
+class _Lost(Exception):
+    """The worker ended before it answered; the message says how."""
+
+
+class Worker:
+    def __init__(self, subject: Subject, time_limit: int):
+        self.subject, self._launch = subject, subject.launch(time_limit)
+        self._process: Process | None = None
+        self._retired = False
+        self.ready: Ready | None = None
+
+    def run(
+        self, check: str, cases: list[str], transplants: Sequence[tuple[Function, str]] = ()
+    ) -> list[CaseResult]:
+        """Run the cases. If the worker is lost, that crash stands for all that are left."""
+        results: list[CaseResult] = []
+        try:
+            self._send(Run(check, cases, list(transplants)))
+            while len(results) < len(cases):
+                reply = self._receive(self._launch.time_limit)
+                assert isinstance(reply, Ran)
+                results.append(reply.result)
+                if reply.result.poisoned:
+                    self.close()
+                    return results + self.run(check, cases[len(results) :], transplants)
+        except _Lost as loss:
+            results += [_crash(loss)] * (len(cases) - len(results))
+        return results
+
+    def observe(self, check: str, case: str, comparison: str) -> Observed:
+        self.renew()
+        try:
+            self._send(Observe(check, case, comparison))
+            reply = self._receive(self._launch.time_limit)
+        except _Lost as loss:
+            return Observed(_crash(loss), "", [], [])
+        assert isinstance(reply, Observed)
+        if reply.result.poisoned:
+            self.close()
+        return reply
+
+    def renew(self) -> None:
+        """See to it that the next case runs in a process that has run none."""
+        if self._process:
+            with suppress(_Lost):  # which is the point
+                self._send(Renew())
+                self._receive(self._launch.time_limit)
+
+    def start(self) -> None:
+        if self._process:
+            return
+        if self._retired:
+            raise Unusable("the run was stopped")
+        self._connection, theirs = Pipe()
+        with theirs:
+            descriptor = theirs.fileno()
+            self._process = Process(
+                "tconform.subject.worker", self._launch, str(descriptor), (descriptor,)
+            )
+        try:
+            reply = self._receive(self._launch.start_limit)
+        except _Lost as loss:
+            raise Unusable(
+                f"{self.subject.build.name} cannot be imported: the process {loss}"
+            ) from None
+        assert isinstance(reply, Ready)
+        self.ready = reply
+
+    def abort(self) -> None:
+        """Stop at once and for good. Safe to call from another thread."""
+        self._retired = True
+        if process := self._process:
+            process.kill()
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.close()
+            self._connection.close()
+
+    def _send(self, request: Request) -> None:
+        self.start()
+        assert self._process
+        self._process.printed = 0
+        with suppress(OSError):  # the reply that does not come tells why
+            self._connection.send_bytes(msgspec.json.encode(request))
+
+    def _receive(self, limit: int) -> Reply:
+        process = self._process
+        assert process
+        try:
+            if not self._connection.poll(limit + GRACE):
+                self.close()
+                raise _Lost(_ending(-signal.SIGALRM, limit))
+            reply = _REPLIES.decode(self._connection.recv_bytes())
+        except (EOFError, OSError):
+            code = process.wait(GRACE) or 0
+            self.close()
+            if process.flooded:
+                raise _Lost(f"printed more than {OUTPUT_LIMIT >> 20} MiB and was stopped") from None
+            said = f" after printing: {process.last_line}" if process.last_line else ""
+            raise _Lost(_ending(code, limit) + said) from None
+        if isinstance(reply, Ended):
+            raise _Lost(_ending(reply.exit_code, limit))
+        return reply
+
+
+def died(result: CaseResult) -> bool:
+    return result.ending.detail.startswith(DIED)
+
+
+def hung(outcome: Outcome) -> bool:
+    return outcome.detail.startswith(DIED) and "time limit" in outcome.detail
+
+
+def _ending(code: int, limit: int) -> str:
+    if code == -signal.SIGALRM:
+        return f"hung past the time limit of {limit} s"
+    return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+
+
+def _crash(loss: _Lost) -> CaseResult:
+    return CaseResult([], Outcome(ENDING, "crash", detail=f"{DIED}: the process {loss}"))

@@ -1,0 +1,50 @@
+"""What running a case gives: one outcome for each named comparison, and how the case ended."""
+
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+# Worst first: a case or a check has the first status that any of its parts has.
+Status = Literal["error", "crash", "wrong", "inert", "pass", "unsupported"]
+FAILURES: frozenset[Status] = frozenset({"crash", "wrong", "inert"})
+ENDING = "the case as a whole"
+
+
+class Outcome(Struct, frozen=True, array_like=True, omit_defaults=True):
+    comparison: str
+    status: Status
+    error: float = 0.0  # largest difference, as a share of the largest expected value
+    tolerance: float = 0.0
+    detail: str = ""
+    raised_in: str = ""  # file and function of a crash
+
+
+class CaseResult(Struct, frozen=True, array_like=True):
+    comparisons: list[Outcome]
+    # Stands in for every comparison that the case did not reach.
+    ending: Outcome = Outcome(ENDING, "pass")
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [*self.comparisons, self.ending]
+
+    @property
+    def status(self) -> Status:
+        return worst(outcome.status for outcome in self.outcomes)
+
+    @property
+    def failures(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.status in FAILURES]
+
+    @property
+    def poisoned(self) -> bool:
+        """Tell whether the case left its process unable to use the GPU again."""
+        return any(text in self.ending.detail for text in ("device-side assert", "CUDA error"))
+
+    def outcome_of(self, comparison: str) -> Outcome:
+        return next((o for o in self.comparisons if o.comparison == comparison), self.ending)
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    return min(statuses, key=get_args(Status).index)

@@ -1,0 +1,190 @@
+"""A decoder-only transformer (Vaswani et al. 2017), put together as a description says."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tconform.model.description import Model
+from tconform.model.families import FAMILIES
+from tconform.reference import rope
+from tconform.reference.weights import seeded_weight
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": lambda x: x.clamp(min=0),
+    "silu": lambda x: x * x.sigmoid(),
+    "gelu": lambda x: x * (1 + (x / math.sqrt(2)).erf()) / 2,
+    "gelu_new": lambda x: x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)).tanh()) / 2,
+}
+# OPT's table of positions keeps fairseq's two unused rows at the start.
+POSITION_OFFSET = 2
+IGNORED_LABEL = -100
+
+
+@dataclass
+class Pass:
+    """Everything that one pass computed. Lists have an entry for each layer."""
+
+    real: Tensor
+    logits: Tensor = field(init=False)
+    hidden: list[Tensor] = field(default_factory=list)  # each layer's input, then the head's
+    attentions: list[Tensor] = field(default_factory=list)
+    keys: list[Tensor] = field(default_factory=list)
+    values: list[Tensor] = field(default_factory=list)
+    linears: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)  # input and output
+
+
+class Decoder:
+    """The reference model. It has no cache: every call sees a whole sequence.
+
+    In a narrow dtype it does what careful low-precision code does, keeping norms, softmax and
+    angles in float32. `training` tracks gradients and applies those dropouts that are certain.
+    """
+
+    def __init__(self, model: Model, dtype: torch.dtype = torch.float64, *, training: bool = False):
+        self.model, self.dtype, self.training = model, dtype, training
+        self.wide = torch.promote_types(dtype, torch.float32)
+        self.names = FAMILIES[model.family].layout
+        self.weights: dict[str, Tensor] = {}
+
+    def __call__(
+        self,
+        ids: Tensor,
+        real: Tensor | None = None,
+        positions: Tensor | None = None,
+        visible: Tensor | None = None,
+        documents: Tensor | None = None,
+    ) -> Pass:
+        """Run rows of ids. `real` marks what is not padding; `visible[row, query, key]`, if
+        given, replaces the causal, window and padding masks; `documents` numbers each token's."""
+        model, body = self.model, self.names.body
+        real = torch.ones_like(ids, dtype=torch.bool) if real is None else real
+        if positions is None:
+            slots = torch.arange(ids.shape[1])[None]
+            positions = slots if model.rotary else (real.cumsum(1) - 1).clamp(min=0)
+        self.out = out = Pass(real)
+
+        table = self._weight(f"{body}.embed_tokens", model.vocab, model.embed_dim or model.hidden)
+        x = F.embedding(ids, table, padding_idx=model.pad_token)
+        if model.embed_dim:
+            x = self._linear(f"{body}.project_in", x, model.hidden)
+        if model.rotary:
+            self.turn = rope.turns(model, positions, self.dtype)
+        else:
+            rows = model.max_positions + POSITION_OFFSET
+            learned = self._weight(f"{body}.embed_positions", rows, model.hidden)
+            x = x + learned[positions + POSITION_OFFSET]
+
+        for layer in range(model.layers):
+            out.hidden.append(x)
+            sees = causal_mask(real, model.span(layer)) if visible is None else visible
+            if documents is not None:
+                sees = sees & (documents[:, :, None] == documents[:, None, :])
+            if not self._drops(model.layer_dropout):
+                x = self._layer(f"{body}.layers.{layer}", x, sees)
+
+        if model.pre_norm and not model.skip_final_norm:
+            x = self._norm(f"{body}.{self.names.final_norm}", x)
+        if model.embed_dim:
+            x = self._linear(f"{body}.project_out", x, model.embed_dim)
+        out.hidden.append(x)
+        out.logits = x @ (table if model.tied else self._weight("lm_head", *table.shape)).T
+        out.linears["lm_head"] = (x, out.logits)
+        return out
+
+    def _layer(self, layer: str, x: Tensor, sees: Tensor) -> Tensor:
+        x = self._residual(
+            f"{layer}.{self.names.attention_norm}", x, lambda h: self._attention(layer, h, sees)
+        )
+        return self._residual(f"{layer}.{self.names.mlp_norm}", x, lambda h: self._mlp(layer, h))
+
+    def _residual(self, norm: str, x: Tensor, branch: Callable[[Tensor], Tensor]) -> Tensor:
+        update = branch(self._norm(norm, x) if self.model.pre_norm else x)
+        x = x + (0 * update if self._drops(self.model.residual_dropout) else update)
+        return x if self.model.pre_norm else self._norm(norm, x)
+
+    def _attention(self, layer: str, x: Tensor, sees: Tensor) -> Tensor:
+        model = self.model
+
+        def heads_of(name: str, count: int) -> Tensor:
+            width = count * model.head_dim
+            flat = self._linear(f"{layer}.self_attn.{name}", x, width, model.qkv_bias)
+            return flat.unflatten(-1, (count, model.head_dim)).transpose(1, 2)
+
+        q = heads_of("q_proj", model.heads)
+        k, v = heads_of("k_proj", model.kv_heads), heads_of("v_proj", model.kv_heads)
+        if model.rotary:
+            q, k = rope.rotate(q, self.turn), rope.rotate(k, self.turn)
+        # Ainslie et al. 2023: neighbouring query heads share one key and value head.
+        group = torch.arange(model.heads) // (model.heads // model.kv_heads)
+        scores = q @ k[:, group].mT / math.sqrt(model.head_dim)
+        shares = scores.masked_fill(~sees[:, None], -math.inf).softmax(-1, self.wide).to(self.dtype)
+        if self._drops(model.attention_dropout):
+            shares = 0 * shares
+        self.out.keys.append(k)
+        self.out.values.append(v)
+        self.out.attentions.append(shares)
+        mixed = (shares @ v[:, group]).transpose(1, 2).flatten(2)
+        name = f"{layer}.{self.names.attention_out}"
+        return self._linear(name, mixed, model.hidden, model.out_bias)
+
+    def _mlp(self, layer: str, x: Tensor) -> Tensor:
+        model, names = self.model, self.names
+        activate = ACTIVATIONS[model.activation]
+        inner = self._linear(f"{layer}.{names.mlp_up}", x, model.mlp_width, model.mlp_bias)
+        if names.mlp_gate:  # Shazeer 2020
+            gate = self._linear(f"{layer}.{names.mlp_gate}", x, model.mlp_width, model.mlp_bias)
+            inner = inner * activate(gate)
+        else:
+            inner = activate(inner)
+        return self._linear(f"{layer}.{names.mlp_down}", inner, model.hidden, model.mlp_bias)
+
+    def _norm(self, name: str, x: Tensor) -> Tensor:
+        """LayerNorm (Ba et al. 2016), or RMSNorm (Zhang and Sennrich 2019): the same, uncentred."""
+        model, centred = self.model, self.model.norm == "layer"
+        x = x.to(self.wide)
+        if centred:
+            x = x - x.mean(-1, keepdim=True)
+        x = (x / (x.square().mean(-1, keepdim=True) + model.norm_eps).sqrt()).to(self.dtype)
+        if not model.affine_norms:
+            return x
+        x = x * self._weight(name, model.hidden)
+        return x + self._weight(name, model.hidden, kind="bias") if centred else x
+
+    def _linear(self, name: str, x: Tensor, width: int, biased: bool = False) -> Tensor:
+        bias = self._weight(name, width, kind="bias") if biased else None
+        y = F.linear(x, self._weight(name, width, x.shape[-1]), bias)
+        self.out.linears[name] = (x, y)
+        return y
+
+    def _weight(self, module: str, *shape: int, kind: str = "weight") -> Tensor:
+        name = f"{module}.{kind}"
+        if name not in self.weights:
+            weight = seeded_weight(name, shape, self.model.seed, self.model.gains)
+            self.weights[name] = weight.to(self.dtype).requires_grad_(self.training)
+        return self.weights[name]
+
+    def _drops(self, probability: float) -> bool:
+        if self.training and 0 < probability < 1:
+            raise ValueError("the reference draws no random numbers: dropout must be 0 or 1")
+        return self.training and probability == 1
+
+
+def causal_mask(real: Tensor, span: int | None) -> Tensor:
+    """Return who sees whom. Padding sees itself, only so that its softmax is defined."""
+    slots = torch.arange(real.shape[1])
+    back = slots[:, None] - slots[None, :]
+    near = (back >= 0) if span is None else (back >= 0) & (back < span)
+    return near & real[:, None, :] | (back == 0)
+
+
+def next_token_loss(logits: Tensor, labels: Tensor, items: int | None = None) -> Tensor:
+    """Return the summed surprise at each next label, over `items` or else their number."""
+    targets = labels[:, 1:]
+    counted = targets != IGNORED_LABEL
+    log_probabilities = logits[:, :-1][counted].log_softmax(-1)
+    surprise = -log_probabilities.gather(-1, targets[counted][:, None]).sum()
+    return surprise / (items or counted.sum())

@@ -1,0 +1,92 @@
+"""Decoders that extend each row by one token a step: greedy, sampled and contrastive."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from tconform.model.rules import Rules
+from tconform.reference.decoder import Pass
+from tconform.reference.scoring import History, NearTie, Referee, scores_for
+
+# Runs the model on the prompts of the given rows, each followed by its new tokens.
+Extend = Callable[[Sequence[int], Sequence[Sequence[int]]], Pass]
+
+
+@dataclass
+class Step:
+    logits: Tensor
+    scores: Tensor
+    live: Tensor  # the rows that had not finished; the others' scores mean nothing
+
+
+@dataclass
+class Decoded:
+    """What decoding gives, up to the first near tie."""
+
+    steps: list[Step] = field(default_factory=list)
+    tokens: list[list[int]] = field(default_factory=list)  # each row's, without padding
+    complete: bool = False
+    # Beam search only: each returned row's score, and that of each of its tokens.
+    row_scores: list[float] = field(default_factory=list)
+    token_scores: list[list[float]] = field(default_factory=list)
+
+
+def decode(
+    extend: Extend,
+    prompts: Sequence[History],
+    rules: Rules,
+    referee: Referee,
+    clocks: Callable[[torch.Size], Tensor],
+) -> Decoded:
+    """Decode until every row stops. `clocks` gives the exponential noise that sampling uses."""
+    rows = [row for row in range(len(prompts)) for _ in range(rules.num_return_sequences)]
+    decoded = Decoded(tokens=[[] for _ in rows])
+    live = [True] * len(rows)
+    with suppress(NearTie):
+        for step in range(rules.max_new_tokens):
+            padded = [new + [rules.pad_token_id] * (step - len(new)) for new in decoded.tokens]
+            logits = extend(rows, padded).logits[:, -1]
+            scores = logits.clone()
+            for index, row in enumerate(rows):
+                if live[index]:
+                    history = replace(prompts[row], new=decoded.tokens[index])
+                    scores[index] = scores_for(logits[index], history, rules, referee)
+            decoded.steps.append(Step(logits, scores, torch.tensor(live)))
+
+            # The first of independent exponential clocks to ring is a draw from their rates.
+            merit = scores - clocks(scores.shape).log() if rules.do_sample else scores
+            if rules.penalty_alpha:
+                merit = _contrastive_merit(extend, rows, padded, scores, rules, referee)
+            chosen = {i: referee.best(merit[i], 1)[0] for i in range(len(rows)) if live[i]}
+            for index, token in chosen.items():
+                decoded.tokens[index].append(token)
+                live[index] = token not in rules.eos_token_id
+            if not any(live):
+                break
+        decoded.complete = True
+    return decoded
+
+
+def _contrastive_merit(
+    extend: Extend,
+    rows: list[int],
+    new: list[list[int]],
+    scores: Tensor,
+    rules: Rules,
+    referee: Referee,
+) -> Tensor:
+    """Su et al. 2022: a candidate's probability, less its likeness to any earlier token."""
+    assert rules.top_k
+    assert rules.penalty_alpha
+    merit = torch.full_like(scores, -torch.inf)
+    for index, row in enumerate(rows):
+        candidates = referee.best(scores[index], rules.top_k, ordered=False)
+        tried = extend([row] * len(candidates), [[*new[index], token] for token in candidates])
+        states = tried.hidden[-1][:, tried.real[0]]
+        likeness = torch.cosine_similarity(states[:, :-1], states[:, -1:], dim=-1).amax(-1)
+        confidence = scores[index].softmax(-1)[candidates]
+        merit[index, candidates] = torch.lerp(confidence, -likeness, rules.penalty_alpha)
+    return merit

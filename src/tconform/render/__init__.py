@@ -1,0 +1,1 @@
+"""Terminal, HTML, Markdown and JUnit: pure functions of results."""

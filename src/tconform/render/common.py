@@ -1,0 +1,62 @@
+"""Wording and counts that all reports share."""
+
+import hashlib
+import re
+from collections import Counter
+
+from tconform.outcomes import Outcome
+from tconform.results import Cause, Explanation, SubjectResult
+
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    """Replace what a terminal would obey or XML would reject."""
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number} {thing}{'s' * (number != 1)}"
+
+
+def heading(cause: Cause) -> str:
+    """Say what kind of change it is: `regressed (pass -> crash)`."""
+    example = cause.example
+    note = ", accepted" if cause.accepted else ", not confirmed" if cause.unconfirmed else ""
+    return f"{cause.kind} ({example.was.status} -> {example.now.status}{note})"
+
+
+def symptom(cause: Cause) -> str:
+    example = cause.example
+    return said(example.was if cause.kind == "fixed" else example.now)
+
+
+def said(outcome: Outcome) -> str:
+    if outcome.status == "wrong":
+        return f"{outcome.comparison} {outcome.detail}"
+    if outcome.status == "pass":
+        return f"{outcome.comparison}: error {outcome.error:.1e} of {outcome.tolerance:.1e} allowed"
+    return outcome.detail + (f" (in {outcome.raised_in})" if outcome.raised_in else "")
+
+
+def families(cause: Cause) -> str:
+    return ", ".join(sorted({re.split(r"[\[\]-]", check)[1] for check in cause.checks}))
+
+
+def status_counts(subject: SubjectResult) -> Counter[str]:
+    return Counter(check.status for check in subject.checks)
+
+
+def issue_counts(subject: SubjectResult) -> Counter[str]:
+    return Counter(title for check in subject.checks for title in check.issues)
+
+
+def reproducer_name(explanation: Explanation) -> str:
+    slug = re.sub(r"\W+", "_", explanation.check.partition("/")[2]).strip("_")
+    return f"reproducers/{slug}_{content_mark(explanation.reproducer.encode())}.py"
+
+
+def content_mark(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:8]

@@ -1,0 +1,51 @@
+"""Write a run's reports, touching no file that tconform did not write."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from tconform.errors import Unusable
+from tconform.files import write_whole
+from tconform.render import common, html, junit, markdown
+from tconform.results import SIGNATURE, Results
+
+NAMES = ("results.json", "index.html", "summary.md", "junit.xml")
+
+
+def check_writable(folder: Path) -> None:
+    """Fail now, not after the long work."""
+    existing = next(place for place in [folder, *folder.absolute().parents] if place.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise Unusable(f"--out {folder}: {existing} is not a folder that can be written to")
+    for name in NAMES:
+        check_ours(folder / name)
+
+
+def check_ours(file: Path) -> None:
+    if file.exists():
+        with file.open("rb") as content:
+            if SIGNATURE.encode() not in content.read(200):
+                raise Unusable(f"{file} was not written by tconform, so it will not be replaced")
+
+
+def write(results: Results, folder: Path) -> None:
+    check_writable(folder)
+    contents = (
+        msgspec.json.encode(results),
+        html.page(results).encode(),
+        markdown.summary(results).encode(),
+        junit.junit(results),
+    )
+    files = dict(zip(NAMES, contents, strict=True))
+    for explanation in results.explanations:
+        if explanation.reproducer:
+            files[common.reproducer_name(explanation)] = explanation.reproducer.encode()
+    # A reproducer's name holds a mark of its content, which tells ours from one that was edited.
+    for old in folder.glob("reproducers/*.py"):
+        if old.stem.endswith(common.content_mark(old.read_bytes())):
+            old.unlink()
+    for name, content in files.items():
+        if name in NAMES or not (folder / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            write_whole(folder / name, content)

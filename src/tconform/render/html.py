@@ -1,0 +1,2 @@
+def page(results):
+    return "<!-- Written by tconform -->"

@@ -1,0 +1,157 @@
+"""Markdown: a summary for a pull request, a bisect's report for an issue, the page of invariants."""
+
+import re
+from itertools import groupby
+
+from tconform.render import common
+from tconform.results import SIGNATURE, Bisected, Cause, Explanation, Results, Stage
+
+COMMENT_LIMIT = 60_000  # GitHub takes 65,536 characters in a comment
+STATUSES = ("pass", "wrong", "crash", "unsupported", "error")
+MOST_DIFF_LINES = 60
+
+
+def summary(results: Results) -> str:
+    if results.bisections:
+        return f"<!-- {SIGNATURE} -->\n{bisection_report(results)}"
+    blocks = [f"<!-- {SIGNATURE} -->\n## tconform {results.command}", _text(results.verdict)]
+    for blocking in (True, False):  # so that a cut never takes a blocking change first
+        causes = [cause for cause in results.causes if cause.blocking == blocking]
+        for step, alike in groupby(causes, lambda cause: cause.step):
+            blocks.append(f"### {_text(step)}: {'blocking' if blocking else 'not blocking'}")
+            blocks += map(_cause, alike)
+    rows = [["checks", *STATUSES], ["---"] * (1 + len(STATUSES))]
+    rows += [
+        [_text(s.label), *(str(common.status_counts(s)[x]) for x in STATUSES)]
+        for s in results.subjects
+    ]
+    blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
+
+    text = ""
+    for block in blocks:
+        if len(text) + len(block) > COMMENT_LIMIT:
+            return f"{text}The rest is in `index.html`.\n"
+        text += f"{block}\n\n"
+    return text
+
+
+def bisection_report(results: Results) -> str:
+    report = "\n\n".join(map(_bisected, results.bisections))
+    others = sum(cause.blocking for cause in results.causes) - len(results.bisections)
+    if others > 0:
+        report += f"\n\nThe selected checks differ in {common.counted(others, 'more way')}; narrow `-k` to follow another."
+    return f"{report}\n"
+
+
+def headline(stage: Stage) -> str:
+    was, now = ("bad", "good") if stage.fixes else ("good", "bad")
+    title = f" ({stage.title})" if stage.title else ""
+    opening = "Fixed: first" if stage.fixes else "First"
+    if stage.undecided:
+        candidates = ", ".join([*stage.undecided, stage.after])
+        return f"{opening} {now} {stage.unit}: one of {candidates}; last {was}: {stage.before}."
+    return f"{opening} {now} {stage.unit}: {stage.after}{title}; last {was}: {stage.before}."
+
+
+def invariants(checks: list[tuple[str, str]]) -> str:
+    """Write the page of invariants from each check's id and promise."""
+    blocks = [
+        "# Invariants",
+        "Generated from the docstrings in `suites/` by `tconform checks --markdown`. A check is an\n"
+        "invariant at fixed parameters; its id is `suite/invariant[parameters]`.",
+    ]
+    for suite, in_suite in groupby(checks, lambda check: check[0].partition("/")[0]):
+        blocks.append(f"## {suite}")
+        for (name, promise), alike in groupby(in_suite, lambda c: (c[0].partition("[")[0], c[1])):
+            parameters = [check[:-1].partition("[")[2].split("-") for check, _ in alike]
+            axes = " × ".join(
+                ", ".join(dict.fromkeys(axis)) for axis in zip(*parameters, strict=True)
+            )  # noqa: RUF001
+            blocks += [
+                f"### `{name}`",
+                promise,
+                f"{common.counted(len(parameters), 'check')}: {axes}.",
+            ]
+    return "\n\n".join(blocks)
+
+
+def _cause(cause: Cause) -> str:
+    extent = f"{common.counted(len(cause.checks), 'check')}; {common.families(cause)}"
+    line = f"- **{common.heading(cause)}**: {_text(cause.title)} ({_text(extent)})"
+    if cause.accepted:
+        line += f"\n  - Reason: {_text(cause.accepted)}"
+    if cause.blocking:
+        line += f"\n  - {_code(cause.example.check)}: {_code(common.symptom(cause))}"
+    if cause.explanation and cause.explanation.suspects:
+        line += f"\n  - First suspect: {_code(cause.explanation.suspects[0].function.name)}"
+    return line
+
+
+def _bisected(bisected: Bisected) -> str:
+    blocks = [f"## {_text(bisected.title)}"]
+    for stage in bisected.stages:
+        blocks.append(f"**{_text(headline(stage))}**")
+        if stage.flips > 1:
+            blocks.append(
+                f"History flips {stage.flips} times among the builds that were run; this is the first flip."
+            )
+        verdicts = ", ".join(f"{_text(name)} {verdict}" for name, verdict, _ in stage.tried)
+        lines = [
+            f"- Ran {len(stage.tried)} of {common.counted(stage.builds, stage.unit)}: {verdicts}."
+        ]
+        lines += [
+            f"- Skipped {_text(n)}: {_code(why)}"
+            for n, verdict, why in stage.tried
+            if verdict == "skip"
+        ]
+        blocks.append("\n".join(lines))
+    if bisected.explanation:
+        blocks += _explained(bisected.explanation)
+    elif said := next(
+        (why for _, verdict, why in bisected.stages[-1].tried if verdict == "bad"), ""
+    ):
+        blocks.append(f"On a bad build: {_code(said)}")
+    return "\n\n".join(blocks)
+
+
+def _explained(explanation: Explanation) -> list[str]:
+    blocks = [
+        "### The case",
+        _fenced(
+            f"{explanation.check}\n{explanation.words}\nResult: {common.said(explanation.failure)}"
+        ),
+        f"Leaves the reference in: {_code(explanation.departure)}",
+    ]
+    if explanation.suspects:
+        ranked = enumerate(explanation.suspects[:5], start=1)
+        lines = [
+            f"{n}. {_code(s.function.name)} in {_code(s.function.file)}: {s.evidence}"
+            for n, s in ranked
+        ]
+        diff = "\n".join(explanation.suspects[0].diff.splitlines()[:MOST_DIFF_LINES])
+        blocks += ["### Suspects", "\n".join(lines), _fenced(diff, "diff")]
+    if explanation.reproducer:
+        blocks += ["### Reproducer", _fenced(explanation.reproducer.rstrip(), "python")]
+    return blocks
+
+
+def _text(text: str) -> str:
+    """Keep outside text from becoming markup, a link or a mention."""
+    one_line = " ".join(common.printable(text).split())
+    escaped = re.sub(r"([\\`*\[\]<|~$&]|(?<!\w)_|_(?!\w)|^[#>+-])", r"\\\1", one_line)
+    return re.sub(r"(@|:(?=//)|(?<=www)\.)", "\\1\u200b", escaped)
+
+
+def _code(text: str) -> str:
+    one_line = " ".join(common.printable(text).split())
+    ticks = "`" * (_longest_ticks(one_line) + 1)
+    return f"{ticks} {one_line} {ticks}" if "`" in one_line else f"`{one_line}`"
+
+
+def _fenced(text: str, language: str = "") -> str:
+    ticks = "`" * max(3, _longest_ticks(text) + 1)
+    return f"{ticks}{language}\n{common.printable(text)}\n{ticks}"
+
+
+def _longest_ticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)

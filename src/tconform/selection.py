@@ -1,0 +1,33 @@
+"""pytest's -k expressions, over check ids and over sets of words."""
+
+from collections.abc import Container
+from typing import Any
+
+from _pytest.mark.expression import Expression as PytestExpression
+
+from tconform.errors import Unusable
+
+
+class Expression:
+    def __init__(self, text: str):
+        try:
+            self._compiled = PytestExpression.compile(text)
+        except SyntaxError as problem:
+            where = f"column {problem.offset}: {problem.msg}"
+            raise Unusable(f"cannot read the expression {text!r}: {where}") from None
+
+    def within(self, text: str) -> bool:
+        """Evaluate with each name standing for whether it occurs in the text, in any case."""
+
+        def occurs(name: str, /, **_: Any) -> bool:
+            return name.lower() in text
+
+        return self._compiled.evaluate(occurs)
+
+    def among(self, words: Container[str]) -> bool:
+        """Evaluate with each name standing for whether it is one of the words."""
+
+        def is_one(name: str, /, **_: Any) -> bool:
+            return name in words
+
+        return self._compiled.evaluate(is_one)

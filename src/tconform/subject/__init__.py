@@ -1,0 +1,1 @@
+"""Runs beside the transformers under test. Nothing else imports it."""

@@ -1,0 +1,100 @@
+"""Say a case's decoding to `generate`, by whichever route the case asks for."""
+
+from typing import Any
+
+import msgspec
+
+from tconform.cases.generation import Generation
+from tconform.cases.prompts import Prompt
+from tconform.checking.traced import Traced, call
+from tconform.subject.features import offers
+from tconform.subject.model import LiveModel
+from tconform.subject.portable import generation
+
+CACHE_NAMES = {"static": "static", "sliding": "sliding_window"}
+
+
+class Generator:
+    """A model that is set up to decode as the case says, any number of times."""
+
+    def __init__(self, model: LiveModel, case: Generation, draft: LiveModel | None = None):
+        self.model, self.case = model, case
+        settings = _settings(model, case)
+        self.options: dict[str, Any] = {}
+        match case.route:
+            case "keywords":
+                self.options = settings
+            case "config":
+                config = call(generation.generation_config, **settings, into="settings")
+                self.options = {"generation_config": config}
+            case "model":
+                call(generation.configure, model.module, **settings)
+        if draft:
+            call(
+                generation.configure,
+                draft.module,
+                num_assistant_tokens=case.draft_tokens,
+                num_assistant_tokens_schedule=case.draft_schedule,
+                assistant_confidence_threshold=0.0,
+            )
+            self.options["assistant_model"] = draft.module
+
+    def own_cache(self) -> Traced | None:
+        """Make the cache that the case passes in, with the warm tokens in it."""
+        case, kind = self.case, self.case.cache
+        if kind == "none" or not case.own_cache:
+            return None
+        self.model.require("a cache from generate")
+        prompt = case.prompt.repeated(case.copies)
+        capacity = case.reach + case.draft_tokens + case.lookup_tokens
+        cache = self.model.new_cache(kind, prompt.batch, capacity)
+        if not case.warm:
+            return cache
+        if case.model.rotary:  # OPT numbers its tokens from the mask
+            prompt = prompt.with_positions()
+        return self.model.feed(prompt.columns(0, case.warm), 0, cache, kind).past_key_values
+
+    def __call__(self, prompt: Prompt, cache: Traced | None = None) -> Traced:
+        inputs = self.model.inputs(prompt)
+        if self.case.ids_beside_embeds:
+            inputs["input_ids"] = prompt.ids
+        if self.case.seed:
+            inputs["seed"] = self.case.seed
+        if cache is not None:
+            inputs["cache"] = cache
+        return call(generation.generate, self.model.module, **inputs, **self.options, into="output")
+
+
+def _settings(model: LiveModel, case: Generation) -> dict[str, Any]:
+    rules = case.rules
+    settings: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(rules))
+    if len(rules.eos_token_id) == 1:
+        settings["eos_token_id"] = rules.eos_token_id[0]
+    if rules.sequence_bias:
+        settings["sequence_bias"] = dict(rules.sequence_bias)
+    if rules.exponential_decay_length_penalty:
+        settings["exponential_decay_length_penalty"] = rules.exponential_decay_length_penalty
+    if case.total_lengths:
+        settings["max_length"] = case.prompt.length + settings.pop("max_new_tokens")
+        if rules.min_new_tokens:
+            settings["min_length"] = case.prompt.length + settings.pop("min_new_tokens")
+    if case.lookup_tokens:
+        settings["prompt_lookup_num_tokens"] = case.lookup_tokens
+    if case.chunk_size:
+        settings["prefill_chunk_size"] = case.chunk_size
+    if case.cache == "none":
+        settings["use_cache"] = False
+    if case.cache in CACHE_NAMES and not case.own_cache:
+        model.require(f"{case.cache} cache by name")
+        settings["cache_implementation"] = CACHE_NAMES[case.cache]
+        if case.cache == "sliding" and len(case.model.spans) > 1:
+            model.require("sliding cache for mixed layers")
+            settings["cache_implementation"] = "hybrid"
+    model.require(*(f"setting {name}" for name in settings if name != "cache_implementation"))
+    if rules.penalty_alpha:
+        model.require("contrastive search")
+    if case.cache in CACHE_NAMES and (case.draft or case.lookup_tokens):
+        model.require("static crop")
+    if offers(case.model.family, "setting output_logits"):
+        settings["output_logits"] = True
+    return settings | {"return_dict_in_generate": True, "output_scores": True}

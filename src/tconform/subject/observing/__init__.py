@@ -1,0 +1,1 @@
+"""Look closely at one failing case, so that it can be explained."""

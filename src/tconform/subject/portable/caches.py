@@ -1,0 +1,65 @@
+"""Make, read and rework caches."""
+
+import copy
+import inspect
+from typing import Any
+
+import transformers
+
+
+def dynamic_cache(config: Any = None) -> Any:
+    return transformers.DynamicCache(config=config) if config else transformers.DynamicCache()
+
+
+def sink_cache(capacity: int, sinks: int) -> Any:
+    return transformers.SinkCache(window_length=capacity, num_sink_tokens=sinks)
+
+
+def static_cache(model: Any, batch: int, capacity: int, sliding: bool = False) -> Any:
+    """A cache of fixed size. Older releases have classes of their own for sliding windows."""
+    kind = transformers.StaticCache
+    if sliding and "config" not in inspect.signature(transformers.DynamicCache).parameters:
+        mixed = len(set(getattr(model.config, "layer_types", None) or [])) > 1
+        caches = transformers.cache_utils
+        kind = caches.HybridCache if mixed else caches.SlidingWindowCache
+    size = {"max_batch_size": batch, "max_cache_len": capacity}
+    return kind(config=model.config, device=model.device, dtype=model.dtype, **size)
+
+
+def as_tuples(cache: Any) -> Any:
+    return cache if isinstance(cache, tuple) else cache.to_legacy_cache()
+
+
+def through_tuples(cache: Any) -> Any:
+    return transformers.DynamicCache.from_legacy_cache(cache.to_legacy_cache())
+
+
+def rebuilt(cache: Any) -> Any:
+    """A new cache from what iterating over this one gives, as DataParallel makes it."""
+    return transformers.DynamicCache(list(cache))
+
+
+def split_and_merged(model: Any, cache: Any, batch: int, rows_each: int) -> Any:
+    wants_layers = "num_hidden_layers" in inspect.signature(cache.batch_split).parameters
+    extra = {"num_hidden_layers": model.config.num_hidden_layers} if wants_layers else {}
+    return type(cache).from_batch_splits(cache.batch_split(batch, rows_each, **extra), **extra)
+
+
+def copied(cache: Any) -> Any:
+    return copy.deepcopy(cache)
+
+
+def cached_length(cache: Any) -> int:
+    return int(cache[0][0].shape[2] if isinstance(cache, tuple) else cache.get_seq_length())
+
+
+def stored(cache: Any, layer: int, seen: int, newest: int) -> dict[str, Any]:
+    """The newest keys and values of one layer, as [row, token, head, feature]."""
+    if isinstance(cache, tuple):
+        keys, values = cache[layer]
+    elif hasattr(cache, "layers"):
+        keys, values = cache.layers[layer].keys, cache.layers[layer].values
+    else:
+        keys, values = cache.key_cache[layer], cache.value_cache[layer]
+    states = {"keys": keys, "values": values}
+    return {name: x[:, :, :seen][:, :, -newest:].transpose(1, 2) for name, x in states.items()}

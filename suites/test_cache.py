@@ -1,0 +1,173 @@
+"""Caches: however a sequence gets into one, the model computes what one whole pass computes."""
+
+import torch
+from hypothesis import given
+
+from tconform.cases import caches
+from tconform.cases.models import ATTENTIONS
+from tconform.checking import oracle
+from tconform.checking.checks import each
+from tconform.checking.compare import assert_conforms, assert_equal
+from tconform.checking.traced import Unsupported, call, may_refuse, where_offered
+from tconform.model.families import EVERY, ROTARY, WINDOWED
+
+DRIVERS = ("loop", "generate")
+
+
+def assert_fed(name, output, expected, start, stop):
+    assert_conforms(
+        f"{name}: logits",
+        output.logits,
+        expected.logits[:, start:stop],
+        where=expected.real[:, start:stop],
+    )
+
+
+def assert_holds(name, subject, description, cache, expected, seen):
+    """The cache holds the keys and values that later tokens can still see, and says how many."""
+    for layer in range(description.layers):
+        span = description.span(layer)
+        count = min(seen, span - 1) if span else seen
+        held = call(subject.caches.stored, cache, layer, seen, count, into="held")
+        newest = slice(seen - count, seen)
+        for part, states in [("keys", expected.keys), ("values", expected.values)]:
+            assert_conforms(
+                f"{name}: layer {layer} {part}",
+                held[part],
+                states[layer][:, :, newest].transpose(1, 2),
+                where=expected.real[:, newest],
+            )
+    # Past a window, releases differ on whether the length counts what was dropped.
+    if seen < (description.active_window or seen + 1):
+        assert_equal(f"{name}: length", call(subject.caches.cached_length, cache), seen)
+
+
+@each(
+    family=EVERY, attention=ATTENTIONS, cache=["default", "legacy", "dynamic", "static"], weight=0.6
+)
+@each(family=WINDOWED, attention=ATTENTIONS, cache=["sliding"])
+@given(case=caches.split_prompts())
+def test_any_split_equals_one_pass(subject, case):
+    """Feeding a prompt through a cache in pieces gives the logits of the whole prompt.
+
+    Promised by transformers' caching guide: a cache only saves work.
+    """
+    model = subject.build(case.model)
+    cache = model.new_cache(case.cache, case.prompt.batch, case.capacity)
+    expected = oracle.run(case.model, case.prompt)
+    keyword = {"keyword": "past_key_values"} if case.old_keyword else {}
+    for start, stop in case.pieces:
+        peeks = case.last_without_use_cache and stop == case.prompt.length
+        piece = case.prompt.columns(0, stop)
+        output = model.feed(piece, start, cache, case.cache, use_cache=not peeks, **keyword)
+        name = f"tokens {start} to {stop}" + " without use_cache" * peeks
+        assert_fed(name, output, expected, start, stop)
+        if peeks:
+            return
+        if not case.keeps_own_cache:
+            cache = output.past_key_values
+        if case.cache == "legacy":
+            cache = call(subject.caches.as_tuples, cache, into="cache")
+    assert_holds("at the end", subject, case.model, cache, expected, case.prompt.length)
+
+
+@each(family=EVERY, cache=["dynamic", "static"], weight=1.5)
+@each(family=WINDOWED, cache=["trimmed", "sliding"], weight=1.5)
+@each(family=ROTARY, cache=["sink"], weight=0.3)
+@given(case=caches.cache_operations())
+def test_operations_keep_it_right(subject, case):
+    """After any crops, resets, reorderings, selections, copies and round trips, a cache behaves as
+    one that was fed the remaining tokens: same logits, keys, values and length.
+
+    Promised by the docstrings of the cache classes.
+    """
+    model = subject.build(case.model)
+    cache = model.new_cache(case.cache, case.prompt.batch, case.capacity)
+    if case.records_past and subject.offers(case.model, "crop past a window"):
+        cache.activate_past_recording()
+    held = case.prompt
+    cache = model.feed(held, 0, cache, case.cache).past_key_values
+    for step, operation in enumerate(case.operations, start=1):
+        name, before, held = f"step {step}, {operation.name}", held, operation.applied_to(held)
+        if operation.name == "feed":
+            output = model.feed(held, before.length, cache, case.cache)
+            cache, expected = output.past_key_values, oracle.run(case.model, held)
+            assert_fed(name, output, expected, before.length, held.length)
+            assert_holds(name, subject, case.model, cache, expected, held.length)
+        elif operation.name == "copy":
+            original, cache = cache, model.operate(cache, case.cache, operation, before.batch)
+            model.feed(held.extended([[1]] * held.batch), held.length, original, case.cache)
+        elif operation.name in {"split", "legacy", "rebuild"}:
+            with where_offered(name):
+                cache = model.operate(cache, case.cache, operation, before.batch)
+        else:
+            if operation.name == "crop" and case.cache == "trimmed":
+                model.require("crop past a window")
+            cache = model.operate(cache, case.cache, operation, before.batch)
+
+
+@each(family=EVERY, weight=0.6)
+@given(case=caches.overflows())
+def test_overflow_raises_or_stays_right(subject, case):
+    """A static cache that is fed more than it can hold raises, or still gives the right logits.
+
+    Its documented capacity is `max_cache_len`; nothing allows it to forget in silence.
+    """
+    model = subject.build(case.model)
+    cache = model.new_cache("static", case.prompt.batch, case.capacity)
+    expected = oracle.run(case.model, case.prompt)
+    for start, stop in case.pieces:
+        piece = case.prompt.columns(0, stop)
+        if stop <= case.capacity:
+            assert_fed(
+                f"tokens {start} to {stop}",
+                model.feed(piece, start, cache, "static"),
+                expected,
+                start,
+                stop,
+            )
+            continue
+        if subject.device != "cpu":
+            raise Unsupported("on a GPU, an index out of range takes the process with it")
+        with may_refuse(
+            IndexError, RuntimeError, ValueError, saying=("out of bounds", "size", "length")
+        ):
+            output = model.feed(piece, start, cache, "static")
+        assert_fed(f"tokens {start} to {stop}, past capacity", output, expected, start, stop)
+
+
+def assert_streams(subject, case):
+    """Each token's logits are those of a fresh pass over the tokens that the cache has kept."""
+    model, prompt = subject.build(case.model), case.prompt
+    cache = model.new_cache("sink", prompt.batch, case.capacity, case.sinks)
+    stops = range(case.prefill, prompt.length + 1)
+    if case.driver == "generate":
+        arguments = (model.module, prompt.ids, case.prefill, cache)
+        scores = call(subject.generation.scores_along, *arguments, into="scores")
+    for step, stop in enumerate(stops):
+        if case.driver == "generate":
+            actual = scores[step]
+        else:
+            start = stop - 1 if step else 0
+            places = torch.arange(start, stop).clamp(max=case.capacity - 1)[None]
+            positions = {"position_ids": places} if case.gives_positions else {}
+            output = model.feed(prompt.columns(0, stop), start, cache, "sink", **positions)
+            cache, actual = output.past_key_values, output.logits[:, -1]
+        expected = oracle.run(case.model, case.kept(stop))
+        assert_conforms(f"token {stop}, {case.phase(stop)}: logits", actual, expected.logits[:, -1])
+    assert_holds("at the end", subject, case.model, cache, expected, case.capacity)
+
+
+@each(family=ROTARY, attention=ATTENTIONS, driver=DRIVERS, weight=0.3)
+@given(case=caches.filling_streams())
+def test_sink_equals_no_cache_until_it_evicts(subject, case):
+    """A SinkCache changes nothing while all tokens fit into it (Xiao et al. 2023)."""
+    assert_streams(subject, case)
+
+
+@each(family=ROTARY, attention=ATTENTIONS, driver=DRIVERS, weight=0.3)
+@given(case=caches.evicting_streams())
+def test_sink_equals_the_kept_tokens(subject, case):
+    """Once a SinkCache evicts, one layer sees the sinks and the newest tokens, numbered by their
+    place in the cache (Xiao et al. 2023)."""
+    assert_streams(subject, case)

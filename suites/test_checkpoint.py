@@ -1,0 +1,133 @@
+"""Loading, saving and configuring."""
+
+from contextlib import nullcontext
+from copy import copy
+
+from hypothesis import given
+from msgspec.structs import replace
+
+from tconform.cases import checkpoints
+from tconform.checking import oracle
+from tconform.checking.checks import each
+from tconform.checking.compare import assert_conforms, assert_equal
+from tconform.checking.traced import call, may_refuse
+from tconform.model.config import config_for, documented_defaults
+from tconform.model.families import EVERY
+
+REFUSALS = ("rope_scaling", "rope_type", "rope_parameters", "size mismatch", "head_dim")
+
+
+def assert_logits(name, model, case):
+    assert_conforms(name, model.run(case.prompt).logits, oracle.run(case.model, case.prompt).logits)
+
+
+def refusing_what_it_lacks(subject, description):
+    lacking = subject.lacks(description)
+    return (
+        may_refuse(ValueError, KeyError, RuntimeError, saying=REFUSALS)
+        if lacking
+        else nullcontext()
+    )
+
+
+def written(subject, description, config, files="safetensors", strip="", stale_buffers=False):
+    """Return a folder that holds a checkpoint of our own writing."""
+    shapes = {name: list(weight.shape) for name, weight in oracle.weights(description).items()}
+    if stale_buffers:
+        shapes["model.layers.0.self_attn.rotary_emb.inv_freq"] = [description.head_dim // 2]
+    config = {"model_type": description.family} | config
+    folder = call(subject.checkpoints.new_folder, into="folder").name
+    call(
+        subject.checkpoints.write_checkpoint, folder, config, shapes, description.seed, files, strip
+    )
+    return folder
+
+
+@each(family=EVERY, weight=1.3)
+@given(case=checkpoints.checkpoints())
+def test_a_checkpoint_loads_right_or_is_refused(subject, case):
+    """`from_pretrained` gives the saved weights, with the buffers that the config implies, in every
+    format and spelling that a release has written. Only what a release lacks may be refused."""
+    subject.prepare(case.model, options=False)
+    strip = "model." * case.body_only
+    folder = written(
+        subject, case.model, config_for(case.model), case.files, strip, case.stale_buffers
+    )
+    with refusing_what_it_lacks(subject, case.model):
+        model = subject.load(case.model, folder)
+    assert_logits("logits", model, case)
+    if not subject.lacks(case.model):
+        state = model.module.state_dict(into="state")
+        for name, weight in oracle.weights(case.model).items():
+            assert_conforms(f"weight {name}", state.get(name), weight)
+
+
+@each(family=EVERY)
+@given(case=checkpoints.saved_models())
+def test_what_is_saved_means_the_same(subject, case):
+    """The files of `save_pretrained` hold the model's weights and options, as our own reader finds
+    them, and load back as the same model with the same generation settings."""
+    model = subject.build(case.model)
+    settings = {
+        "max_new_tokens": 3,
+        "repetition_penalty": 1.5,
+        "eos_token_id": [2, 3],
+        "use_cache": False,
+    }
+    call(subject.generation.configure, model.module, **settings)
+    folder = call(subject.checkpoints.new_folder, into="folder").name
+    shard_size = {"max_shard_size": "4KB"} if case.files == "sharded" else {}
+    model.module.save_pretrained(folder, safe_serialization=True, **shard_size)
+
+    saved, defaults = (
+        call(subject.checkpoints.saved_config, folder, into="saved"),
+        documented_defaults(case.model),
+    )
+    for key, value in subject.checkpoints.flat_config(defaults | case.effective_config).items():
+        assert_equal(f"option {key}", saved.get(key, defaults.get(key)), value)
+    weights = call(subject.checkpoints.saved_weights, folder, into="weights")
+    for name, weight in oracle.weights(case.model).items():
+        assert_conforms(f"weight {name}", weights.get(name), weight)
+    assert_logits("logits after saving", model, case)
+
+    loaded = subject.load(case.model, folder)
+    assert_logits("logits after loading", loaded, case)
+    for name, value in settings.items():
+        assert_equal(f"setting {name}", getattr(loaded.module.generation_config, name), value)
+
+
+@each(family=EVERY, weight=0.8)
+@given(case=checkpoints.configured_models())
+def test_an_option_is_honoured_or_refused(subject, case):
+    """A config option that changes the maths takes effect or raises. It is never ignored."""
+    subject.prepare(case.model, options=False)
+    with refusing_what_it_lacks(subject, case.model):
+        model = subject.build(case.model, subject.new_config(case.model))
+    assert_logits("logits", model, case)
+
+
+@each(family=EVERY, route=["override", "edit", "attribute", "reuse"], weight=0.4)
+@given(case=checkpoints.late_options())
+def test_a_late_option_changes_only_itself(subject, case):
+    """An option means the same, and leaves the others alone, whether it comes as an argument of
+    `from_pretrained`, an edit of a saved `config.json`, an attribute set before building, or a
+    value that another config was given before."""
+    description, option = case.model, case.option
+    subject.prepare(description)
+    late = {option: config_for(description)[option]}
+    early = subject.new_config(description, without=option)
+    match case.route:
+        case "attribute":
+            call(setattr, early, option, late[option])
+            model = subject.build(description, early)
+        case "reuse":
+            shared = call(copy, late[option], into=option)
+            subject.new_config(replace(description, theta=500.0), **{option: shared})
+            model = subject.build(description, subject.new_config(description, **{option: shared}))
+        case _:
+            folder = written(subject, description, {})
+            early.save_pretrained(folder)
+            if case.route == "edit":
+                call(subject.checkpoints.edit_config, folder, **late)
+            model = subject.load(description, folder, **late if case.route == "override" else {})
+    assert_logits("logits", model, case)

@@ -1,0 +1,139 @@
+"""`generate`, in every mode, against small reference decoders."""
+
+import torch
+from hypothesis import given
+from msgspec.structs import replace
+
+from tconform.cases import generation
+from tconform.cases.prompts import Prompt
+from tconform.checking import oracle
+from tconform.checking.checks import each
+from tconform.checking.compare import assert_at_least, assert_at_most, assert_conforms, assert_equal
+from tconform.checking.traced import call, where_offered
+from tconform.model.families import EVERY
+from tconform.reference.evidence import CONVINCING, evidence_of_bias
+
+
+@each(family=EVERY, mode=["greedy", "sample", "beam"], weight=2)
+@each(family=EVERY, mode=["assisted", "lookup"], weight=1.5)
+@each(family=EVERY, mode=["contrastive", "chunked"])
+@given(case=generation.generations())
+def test_decoding_equals_the_reference(subject, case):
+    """Each mode gives the scores and tokens that its paper defines, whatever the cache, padding,
+    processors, stop tokens and earlier calls. Assistants, prompt lookup and chunked prefill give
+    those of greedy decoding. Nothing is compared past a near tie.
+
+    Promised by transformers' generation strategies guide and `GenerationConfig`.
+    """
+    model = subject.build(case.model)
+    draft = case.draft and subject.build(case.draft)
+    generate = subject.generator(model, case, draft)
+    if case.earlier:
+        generate(replace(case.earlier, embeds=case.prompt.embeds))
+    cache = generate.own_cache()
+    passes = call(subject.models.watch, (draft or model).module, into="passes")
+    output = generate(case.prompt, cache)
+
+    expected = oracle.generate(case)
+    assert_steps(subject, model, output, expected)
+    assert_took_effect(case, passes, expected)
+    assert_at_most("length", output.sequences.shape[1], case.echoed + case.rules.max_new_tokens)
+    if expected.complete:
+        assert_tokens(case, output, expected)
+        if case.rules.num_beams > 1:
+            assert_beam_scores(model, output, expected)
+        if case.continued:
+            assert_continues(subject, model, case, output, expected)
+
+
+def assert_steps(subject, model, output, expected):
+    if expected.complete:
+        assert_equal("number of steps", call(len, output.scores), len(expected.steps))
+    for index, step in enumerate(expected.steps):
+        scores = call(subject.generation.nth, output.scores, index, into="scores")
+        assert_conforms(f"step {index}: scores", scores, step.scores, where=step.live)
+        with where_offered(name := f"step {index}: logits"):
+            model.require("setting output_logits")
+            logits = call(subject.generation.nth, output.logits, index, into="logits")
+            assert_conforms(name, logits, step.logits, where=step.live)
+
+
+def assert_took_effect(case, passes, expected):
+    """What the model was fed shows that the cache, the chunks and the guesses were really used."""
+    unread, plain = (
+        case.prompt.length - case.warm,
+        replace(case.rules, max_new_tokens=0, pad_token_id=0),
+    )
+    guesses = case.rules.max_new_tokens > 2 and plain == type(plain)(
+        max_new_tokens=0, pad_token_id=0
+    )
+    if case.draft:
+        if guesses:
+            assert_at_least("passes of the draft", call(len, passes), 1)
+    elif case.lookup_tokens:
+        if guesses:
+            assert_at_least("tokens in the first pass", passes[0], unread + 1)
+    else:
+        assert_at_most(
+            "tokens in the first pass", passes[0], min(case.chunk_size or unread, unread)
+        )
+        if case.cache != "none" and len(expected.steps) > 1:
+            assert_equal("tokens in the last pass", passes[-1], 1)
+
+
+def assert_tokens(case, output, expected):
+    prompt = case.prompt.repeated(case.rules.num_return_sequences)
+    if case.echoed:
+        assert_equal("prompt", output.sequences[:, : case.echoed], prompt.ids)
+    longest = max(map(len, expected.tokens))
+    for row, tokens in enumerate(expected.tokens):
+        end = case.echoed + len(tokens)
+        assert_equal(f"row {row}: tokens", output.sequences[row, case.echoed : end], tokens)
+        padding = [case.rules.pad_token_id] * (longest - len(tokens))
+        assert_equal(f"row {row}: padding", output.sequences[row, end:], padding)
+
+
+def assert_beam_scores(model, output, expected):
+    assert_conforms("beam scores", output.sequences_scores, torch.tensor(expected.row_scores))
+    arguments = (output.sequences, output.scores, output.beam_indices)
+    transitions = model.module.compute_transition_scores(*arguments, into="transitions")
+    for row, scores in enumerate(expected.token_scores):
+        assert_conforms(
+            f"row {row}: transitions", transitions[row, : len(scores)], torch.tensor(scores)
+        )
+
+
+def assert_continues(subject, model, case, output, expected):
+    """The returned cache is ready for a second call that goes on from the returned tokens."""
+    longest = max(map(len, expected.tokens))
+    if min(map(len, expected.tokens)) < longest:
+        return  # a row that has stopped has nothing to go on from
+    so_far = case.prompt.extended(expected.tokens).with_positions()
+    with where_offered(name := "second call: scores"):
+        model.require("a cache from generate")
+        arguments = (model.module, so_far.ids, so_far.real.long(), output.past_key_values)
+        scores = call(subject.generation.next_scores, *arguments, into="scores")
+        assert_conforms(name, scores, oracle.run(case.model, so_far).logits[:, -1])
+
+
+@each(family=EVERY, weight=0.15)
+@given(case=generation.assisted_chains())
+def test_assisted_sampling_keeps_the_distribution(subject, case):
+    """Whatever the draft proposes, sampled tokens follow the target (Leviathan et al. 2023).
+
+    The test is statistical. An honest sampler fails it at most once in a million cases.
+    """
+    model, draft = subject.build(case.model), subject.build(case.draft)
+    passes = call(subject.models.watch, draft.module, into="passes")
+    chain = subject.generator(model, case, draft)(case.prompt).sequences[0]
+
+    every_token = Prompt(tokens=tuple((token,) for token in range(case.model.vocab)))
+    target, proposal = (
+        (oracle.run(description, every_token).logits[:, 0] / (case.rules.temperature or 1))
+        .softmax(-1)
+        .tolist()
+        for description in (case.model, case.draft)
+    )
+    evidence = call(evidence_of_bias, chain, target, proposal, into="evidence")
+    assert_at_most("evidence of bias", evidence, CONVINCING)
+    assert_at_least("passes of the draft", call(len, passes), 1)

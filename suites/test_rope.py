@@ -1,0 +1,76 @@
+"""Rotary position embeddings and their scalings."""
+
+import torch
+from hypothesis import given
+from msgspec.structs import replace
+
+from tconform.cases import passes
+from tconform.cases.models import ATTENTIONS
+from tconform.checking import oracle
+from tconform.checking.checks import each
+from tconform.checking.compare import assert_conforms
+from tconform.checking.traced import call
+from tconform.model.families import ROTARY
+
+
+def assert_follows_formula(subject, case):
+    """The logits are the reference's in one pass, and again for a suffix fed over a cache."""
+    model, prompt, cut = subject.build(case.model), case.prompt, case.cut
+    prefix = prompt.columns(0, cut)
+    first = model.feed(prefix, 0, None, "default")
+    assert_conforms("prefix: logits", first.logits, oracle.run(case.model, prefix).logits)
+    rest = model.feed(prompt, cut, first.past_key_values, "default")
+    expected = oracle.run(case.model, prompt)
+    assert_conforms("suffix over a cache: logits", rest.logits, expected.logits[:, cut:])
+    held = call(
+        subject.caches.stored,
+        rest.past_key_values,
+        0,
+        prompt.length,
+        prompt.length - cut,
+        into="held",
+    )
+    assert_conforms(
+        "suffix over a cache: keys", held["keys"], expected.keys[0][:, :, cut:].transpose(1, 2)
+    )
+    whole = model.run(prompt, use_cache=True)
+    assert_conforms("one pass: logits", whole.logits, expected.logits)
+
+
+@each(family=ROTARY, attention=ATTENTIONS, weight=0.5)
+@given(case=passes.shifted_passes())
+def test_shifting_positions_changes_nothing(subject, case):
+    """Attention depends on the distance between positions alone (Su et al. 2021)."""
+    positions = torch.arange(case.prompt.length) + torch.tensor(case.shifts)[:, None]
+    output = subject.build(case.model).run(case.prompt, position_ids=positions)
+    assert_conforms("logits", output.logits, oracle.run(case.model, case.prompt).logits)
+
+
+@each(family=ROTARY, attention=ATTENTIONS, weight=0.4)
+@given(case=passes.overlong_passes())
+def test_positions_past_the_limit_follow_the_formula(subject, case):
+    """RoPE's formula has no last position: `max_position_embeddings` bounds nothing in it."""
+    assert_follows_formula(subject, case)
+
+
+@each(family=ROTARY, scaling=["linear", "llama3"], weight=0.7)
+@each(family=ROTARY, scaling=["dynamic", "yarn", "longrope"], weight=2)
+@given(case=passes.scaled_passes())
+def test_scaling_follows_its_paper(subject, case):
+    """Each scaling gives the frequencies and the attention factor that its paper defines, with
+    every optional parameter and in every spelling that transformers documents."""
+    assert_follows_formula(subject, case)
+
+
+@each(family=ROTARY, scaling=["dynamic", "longrope"])
+@each(family=ROTARY, scaling=["linear"], weight=0.3)
+@given(case=passes.repeated_passes())
+def test_earlier_calls_leave_no_trace(subject, case):
+    """A pass without a cache is a function of its input: what came before does not matter."""
+    model = subject.build(case.model)
+    fresh = model.run(case.prompt)
+    for length in case.earlier_lengths:
+        model.run(replace(case.prompt, tokens=((1,) * length,)))
+    again = model.run(case.prompt)
+    assert_conforms("again, against the first time", again.logits, fresh.logits)
+    assert_conforms("again: logits", again.logits, oracle.run(case.model, case.prompt).logits)

@@ -1,0 +1,60 @@
+"""A training step: the loss and every gradient."""
+
+from hypothesis import given
+from msgspec.structs import replace
+
+from tconform.cases import training
+from tconform.cases.models import ATTENTIONS
+from tconform.checking import oracle
+from tconform.checking.checks import each
+from tconform.checking.compare import assert_at_least, assert_conforms
+from tconform.checking.traced import call
+from tconform.model.families import EVERY
+
+
+def train(subject, model, case):
+    inputs = model.inputs(replace(case.prompt, embeds=False)) | {"labels": case.label_ids}
+    if case.prompt.embeds:
+        inputs["inputs_embeds"] = inputs.pop("input_ids")
+    if case.num_items_in_batch:
+        model.require("num_items_in_batch")
+        inputs["num_items_in_batch"] = case.num_items_in_batch
+    if case.preshifted:
+        model.require("shift_labels")
+        inputs |= case.preshifted_labels
+    return call(subject.models.training_step, model.module, **inputs, into="step")
+
+
+@each(family=EVERY, attention=ATTENTIONS, weight=1.2)
+@given(case=training.training_steps())
+def test_loss_and_gradients_equal_the_reference(subject, case):
+    """The loss is the cross-entropy of each next label that is not -100, averaged or else divided
+    by `num_items_in_batch`, and the gradients are its derivatives (the docs of `forward`)."""
+    step = train(subject, subject.build(case.model), case)
+    loss, gradients = oracle.train(case.model, case.prompt, case.label_ids, case.num_items_in_batch)
+    assert_conforms("loss", step["loss"], loss)
+    for name, gradient in gradients.items():
+        assert_conforms(f"gradient of {name}", step.get(name), gradient)
+
+
+@each(family=EVERY, kind=["reentrant", "nonreentrant"], weight=0.6)
+@given(case=training.checkpointed_steps())
+def test_checkpointing_changes_nothing(subject, case):
+    """Recomputing activations gives the same loss and gradients, under dropout too (Chen et al.
+    2016)."""
+    model = subject.build(case.model)
+    if not case.reentrant:
+        model.require("a choice of checkpointing")
+    plain = train(subject, model, case)
+    choice = [{"use_reentrant": case.reentrant}] * subject.offers(
+        case.model, "a choice of checkpointing"
+    )
+    model.module.gradient_checkpointing_enable(*choice)
+    passes = call(subject.models.watch, model.module, into="passes")
+    recomputed = train(subject, model, case)
+
+    _, gradients = oracle.train(case.without_dropout, case.prompt, case.label_ids)
+    assert_at_least("passes through the first layer", call(len, passes), 2)
+    assert_conforms("loss", recomputed["loss"], plain["loss"])
+    for name in gradients:
+        assert_conforms(f"gradient of {name}", recomputed.get(name), plain.get(name))
