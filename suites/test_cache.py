@@ -1,13 +1,17 @@
 """Caches: however a sequence gets into one, the model computes what one whole pass computes."""
 
+from contextlib import nullcontext
+from itertools import pairwise
+
 import torch
 from hypothesis import given
+from msgspec.structs import replace
 
 from tconform.cases import caches
 from tconform.cases.models import ATTENTIONS
 from tconform.checking import oracle
 from tconform.checking.checks import each
-from tconform.checking.compare import assert_conforms, assert_equal
+from tconform.checking.compare import assert_at_least, assert_conforms, assert_equal
 from tconform.checking.traced import Unsupported, call, may_refuse, where_offered
 from tconform.model.families import EVERY, ROTARY, WINDOWED
 
@@ -23,8 +27,11 @@ def assert_fed(name, output, expected, start, stop):
     )
 
 
-def assert_holds(name, subject, description, cache, expected, seen):
+def assert_holds(name, subject, model, cache, expected, seen):
     """The cache holds the keys and values that later tokens can still see, and says how many."""
+    description = model.description
+    if model.lacks("a readable cache"):
+        return
     for layer in range(description.layers):
         span = description.span(layer)
         count = min(seen, span - 1) if span else seen
@@ -68,7 +75,7 @@ def test_any_split_equals_one_pass(subject, case):
             cache = output.past_key_values
         if case.cache == "legacy":
             cache = call(subject.caches.as_tuples, cache, into="cache")
-    assert_holds("at the end", subject, case.model, cache, expected, case.prompt.length)
+    assert_holds("at the end", subject, model, cache, expected, case.prompt.length)
 
 
 @each(family=EVERY, cache=["dynamic", "static"], weight=1.5)
@@ -83,7 +90,10 @@ def test_operations_keep_it_right(subject, case):
     """
     model = subject.build(case.model)
     cache = model.new_cache(case.cache, case.prompt.batch, case.capacity)
-    if case.records_past and subject.offers(case.model, "crop past a window"):
+    # A trimmed cache may refuse to roll back, unless it was asked to keep what that takes.
+    forgets = case.cache == "trimmed" and not case.records_past
+    if case.records_past:
+        model.require("crop past a window")
         cache.activate_past_recording()
     held = case.prompt
     cache = model.feed(held, 0, cache, case.cache).past_key_values
@@ -93,7 +103,7 @@ def test_operations_keep_it_right(subject, case):
             output = model.feed(held, before.length, cache, case.cache)
             cache, expected = output.past_key_values, oracle.run(case.model, held)
             assert_fed(name, output, expected, before.length, held.length)
-            assert_holds(name, subject, case.model, cache, expected, held.length)
+            assert_holds(name, subject, model, cache, expected, held.length)
         elif operation.name == "copy":
             original, cache = cache, model.operate(cache, case.cache, operation, before.batch)
             model.feed(held.extended([[1]] * held.batch), held.length, original, case.cache)
@@ -101,9 +111,12 @@ def test_operations_keep_it_right(subject, case):
             with where_offered(name):
                 cache = model.operate(cache, case.cache, operation, before.batch)
         else:
-            if operation.name == "crop" and case.cache == "trimmed":
-                model.require("crop past a window")
-            cache = model.operate(cache, case.cache, operation, before.batch)
+            with (
+                may_refuse(RuntimeError, ValueError, saying=("`crop`",))
+                if forgets
+                else nullcontext()
+            ):
+                cache = model.operate(cache, case.cache, operation, before.batch)
 
 
 @each(family=EVERY, weight=0.6)
@@ -155,7 +168,7 @@ def assert_streams(subject, case):
             cache, actual = output.past_key_values, output.logits[:, -1]
         expected = oracle.run(case.model, case.kept(stop))
         assert_conforms(f"token {stop}, {case.phase(stop)}: logits", actual, expected.logits[:, -1])
-    assert_holds("at the end", subject, case.model, cache, expected, case.capacity)
+    assert_holds("at the end", subject, model, cache, expected, case.capacity)
 
 
 @each(family=ROTARY, attention=ATTENTIONS, driver=DRIVERS, weight=0.3)
@@ -171,3 +184,33 @@ def test_sink_equals_the_kept_tokens(subject, case):
     """Once a SinkCache evicts, one layer sees the sinks and the newest tokens, numbered by their
     place in the cache (Xiao et al. 2023)."""
     assert_streams(subject, case)
+
+
+@each(family=EVERY, attention=ATTENTIONS, weight=0.5)
+@given(case=caches.overlong_streams())
+def test_eviction_keeps_what_it_declares(subject, case):
+    """A plug-in that evicts gives the reference's logits over the tokens that its `keep` names, at
+    their original or renumbered positions as it declares, and really does forget the rest."""
+    policy = subject.eviction()
+    prompt, kept = case.stream(policy.budget), policy.kept
+    layers = 1 if policy.renumbers else case.model.layers
+    description = replace(case.model, layers=layers, max_positions=max(64, prompt.length))
+    model = subject.build(description)
+    cache = model.new_cache("default", prompt.batch, 0)
+    if not policy.renumbers:
+        slots = range(prompt.length)
+        visible = torch.tensor([[[key in kept(query) for key in slots] for query in slots]])
+        masked = oracle.run(description, prompt, visible).logits
+
+    for start, stop in pairwise([0, *range(min(case.cut, policy.budget), prompt.length + 1)]):
+        output = model.feed(prompt.columns(0, stop), start, cache, "default")
+        cache, last = output.past_key_values, output.logits[:, -1]
+        if policy.renumbers:
+            expected = oracle.run(description, prompt.only(kept(stop - 1))).logits[:, -1]
+        else:
+            expected = masked[:, stop - 1]
+        phase = "evicting" if stop > policy.budget else "with room"
+        assert_conforms(f"token {stop}, {phase}: logits", last, expected)
+    unevicted = oracle.run(description, prompt).logits[:, -1]
+    moved = call(subject.models.largest_gap, last, unevicted, into="gap")
+    assert_at_least("distance from no eviction", moved, 1e-4)

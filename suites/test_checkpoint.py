@@ -10,10 +10,12 @@ from tconform.cases import checkpoints
 from tconform.checking import oracle
 from tconform.checking.checks import each
 from tconform.checking.compare import assert_conforms, assert_equal
-from tconform.checking.traced import call, may_refuse
+from tconform.checking.traced import call, may_refuse, where_offered
 from tconform.model.config import config_for, documented_defaults
 from tconform.model.families import EVERY
+from tconform.model.reading import flat_config
 
+STALE_BUFFER = "model.layers.0.self_attn.rotary_emb.inv_freq"
 REFUSALS = ("rope_scaling", "rope_type", "rope_parameters", "size mismatch", "head_dim")
 
 
@@ -30,36 +32,24 @@ def refusing_what_it_lacks(subject, description):
     )
 
 
-def written(subject, description, config, files="safetensors", strip="", stale_buffers=False):
-    """Return a folder that holds a checkpoint of our own writing."""
-    shapes = {name: list(weight.shape) for name, weight in oracle.weights(description).items()}
-    if stale_buffers:
-        shapes["model.layers.0.self_attn.rotary_emb.inv_freq"] = [description.head_dim // 2]
-    config = {"model_type": description.family} | config
-    folder = call(subject.checkpoints.new_folder, into="folder").name
-    call(
-        subject.checkpoints.write_checkpoint, folder, config, shapes, description.seed, files, strip
-    )
-    return folder
-
-
 @each(family=EVERY, weight=1.3)
 @given(case=checkpoints.checkpoints())
 def test_a_checkpoint_loads_right_or_is_refused(subject, case):
     """`from_pretrained` gives the saved weights, with the buffers that the config implies, in every
     format and spelling that a release has written. Only what a release lacks may be refused."""
     subject.prepare(case.model, options=False)
-    strip = "model." * case.body_only
-    folder = written(
-        subject, case.model, config_for(case.model), case.files, strip, case.stale_buffers
-    )
+    stale = {STALE_BUFFER: [case.model.head_dim // 2]} if case.stale_buffers else {}
+    form = {"files": case.files, "strip": "model." * case.body_only}
+    folder = subject.write_checkpoint(case.model, config_for(case.model), stale, **form)
     with refusing_what_it_lacks(subject, case.model):
         model = subject.load(case.model, folder)
     assert_logits("logits", model, case)
     if not subject.lacks(case.model):
-        state = model.module.state_dict(into="state")
+        state = call(subject.models.weights_of, model.module, into="weights")
         for name, weight in oracle.weights(case.model).items():
-            assert_conforms(f"weight {name}", state.get(name), weight)
+            with where_offered(f"weight {name}"):
+                model.require(f"weight {name}")
+                assert_conforms(f"weight {name}", state.get(name), weight)
 
 
 @each(family=EVERY)
@@ -67,7 +57,8 @@ def test_a_checkpoint_loads_right_or_is_refused(subject, case):
 def test_what_is_saved_means_the_same(subject, case):
     """The files of `save_pretrained` hold the model's weights and options, as our own reader finds
     them, and load back as the same model with the same generation settings."""
-    model = subject.build(case.model)
+    model, expected = subject.build(case.model), oracle.weights(case.model)
+    model.require("generate", *(f"weight {name}" for name in expected))
     settings = {
         "max_new_tokens": 3,
         "repetition_penalty": 1.5,
@@ -79,14 +70,12 @@ def test_what_is_saved_means_the_same(subject, case):
     shard_size = {"max_shard_size": "4KB"} if case.files == "sharded" else {}
     model.module.save_pretrained(folder, safe_serialization=True, **shard_size)
 
-    saved, defaults = (
-        call(subject.checkpoints.saved_config, folder, into="saved"),
-        documented_defaults(case.model),
-    )
-    for key, value in subject.checkpoints.flat_config(defaults | case.effective_config).items():
+    saved = call(subject.checkpoints.saved_config, folder, into="saved")
+    defaults = documented_defaults(case.model)
+    for key, value in flat_config(defaults | case.effective_config).items():
         assert_equal(f"option {key}", saved.get(key, defaults.get(key)), value)
     weights = call(subject.checkpoints.saved_weights, folder, into="weights")
-    for name, weight in oracle.weights(case.model).items():
+    for name, weight in expected.items():
         assert_conforms(f"weight {name}", weights.get(name), weight)
     assert_logits("logits after saving", model, case)
 
@@ -106,16 +95,17 @@ def test_an_option_is_honoured_or_refused(subject, case):
     assert_logits("logits", model, case)
 
 
-@each(family=EVERY, route=["override", "edit", "attribute", "reuse"], weight=0.4)
+@each(family=EVERY, route=["override"])
+@each(family=EVERY, route=["edit", "attribute", "reuse"], weight=0.4)
 @given(case=checkpoints.late_options())
 def test_a_late_option_changes_only_itself(subject, case):
     """An option means the same, and leaves the others alone, whether it comes as an argument of
     `from_pretrained`, an edit of a saved `config.json`, an attribute set before building, or a
     value that another config was given before."""
     description, option = case.model, case.option
-    subject.prepare(description)
-    late = {option: config_for(description)[option]}
-    early = subject.new_config(description, without=option)
+    subject.prepare(case.earlier or description)
+    late = {option: config_for(description).get(option)}
+    early = subject.new_config(case.earlier or description, without="" if case.earlier else option)
     match case.route:
         case "attribute":
             call(setattr, early, option, late[option])
@@ -125,7 +115,7 @@ def test_a_late_option_changes_only_itself(subject, case):
             subject.new_config(replace(description, theta=500.0), **{option: shared})
             model = subject.build(description, subject.new_config(description, **{option: shared}))
         case _:
-            folder = written(subject, description, {})
+            folder = subject.write_checkpoint(description, {})
             early.save_pretrained(folder)
             if case.route == "edit":
                 call(subject.checkpoints.edit_config, folder, **late)

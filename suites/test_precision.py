@@ -11,13 +11,14 @@ from tconform.checking.traced import call
 from tconform.model.families import EVERY, ROTARY
 
 
-@each(family=ROTARY, narrowed_by=["autocast", "loading"], weight=0.7)
+@each(family=EVERY, narrowed_by=["autocast", "loading"], weight=0.7)
 @each(family=ROTARY, narrowed_by=["cast"], weight=0.3)
 @given(case=passes.far_positions())
-def test_far_positions_keep_their_angles(subject, case):
+def test_far_positions_stay_exact(subject, case):
     """In half precision, keys at far positions are as exact as those at near ones: half precision
-    cannot hold the angles, so transformers promises to compute them in float32."""
+    cannot hold positions or angles, so transformers promises to keep them in wider types."""
     model, prompt, narrow = subject.build(case.model), case.prompt, getattr(torch, case.narrow)
+    model.require("a readable cache")
     subject.judge_in(narrow)
     if case.narrowed_by == "cast":
         model.module.to(narrow, into="model")

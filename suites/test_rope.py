@@ -9,32 +9,26 @@ from tconform.cases.models import ATTENTIONS
 from tconform.checking import oracle
 from tconform.checking.checks import each
 from tconform.checking.compare import assert_conforms
-from tconform.checking.traced import call
+from tconform.checking.traced import call, where_offered
 from tconform.model.families import ROTARY
 
 
 def assert_follows_formula(subject, case):
     """The logits are the reference's in one pass, and again for a suffix fed over a cache."""
     model, prompt, cut = subject.build(case.model), case.prompt, case.cut
-    prefix = prompt.columns(0, cut)
-    first = model.feed(prefix, 0, None, "default")
-    assert_conforms("prefix: logits", first.logits, oracle.run(case.model, prefix).logits)
-    rest = model.feed(prompt, cut, first.past_key_values, "default")
-    expected = oracle.run(case.model, prompt)
-    assert_conforms("suffix over a cache: logits", rest.logits, expected.logits[:, cut:])
-    held = call(
-        subject.caches.stored,
-        rest.past_key_values,
-        0,
-        prompt.length,
-        prompt.length - cut,
-        into="held",
-    )
-    assert_conforms(
-        "suffix over a cache: keys", held["keys"], expected.keys[0][:, :, cut:].transpose(1, 2)
-    )
-    whole = model.run(prompt, use_cache=True)
-    assert_conforms("one pass: logits", whole.logits, expected.logits)
+    expected, prefix = oracle.run(case.model, prompt), prompt.columns(0, cut)
+    with where_offered("over a cache"):
+        first = model.feed(prefix, 0, None, "default")
+        assert_conforms("prefix: logits", first.logits, oracle.run(case.model, prefix).logits)
+        rest = model.feed(prompt, cut, first.past_key_values, "default")
+        assert_conforms("suffix over a cache: logits", rest.logits, expected.logits[:, cut:])
+        model.require("a readable cache")
+        newest = (rest.past_key_values, 0, prompt.length, prompt.length - cut)
+        keys = call(subject.caches.stored, *newest, into="held")["keys"]
+        assert_conforms(
+            "suffix over a cache: keys", keys, expected.keys[0][:, :, cut:].transpose(1, 2)
+        )
+    assert_conforms("one pass: logits", model.run(prompt).logits, expected.logits)
 
 
 @each(family=ROTARY, attention=ATTENTIONS, weight=0.5)

@@ -3,12 +3,12 @@
 from hypothesis import given
 from msgspec.structs import replace
 
-from tconform.cases import training
+from tconform.cases import passes, training
 from tconform.cases.models import ATTENTIONS
 from tconform.checking import oracle
 from tconform.checking.checks import each
 from tconform.checking.compare import assert_at_least, assert_conforms
-from tconform.checking.traced import call
+from tconform.checking.traced import call, where_offered
 from tconform.model.families import EVERY
 
 
@@ -25,16 +25,23 @@ def train(subject, model, case):
     return call(subject.models.training_step, model.module, **inputs, into="step")
 
 
+def assert_gradient(model, name, step, expected):
+    with where_offered(f"gradient of {name}"):
+        model.require(f"weight {name}")
+        assert_conforms(f"gradient of {name}", step.get(name), expected)
+
+
 @each(family=EVERY, attention=ATTENTIONS, weight=1.2)
 @given(case=training.training_steps())
 def test_loss_and_gradients_equal_the_reference(subject, case):
     """The loss is the cross-entropy of each next label that is not -100, averaged or else divided
     by `num_items_in_batch`, and the gradients are its derivatives (the docs of `forward`)."""
-    step = train(subject, subject.build(case.model), case)
+    model = subject.build(case.model)
+    step = train(subject, model, case)
     loss, gradients = oracle.train(case.model, case.prompt, case.label_ids, case.num_items_in_batch)
     assert_conforms("loss", step["loss"], loss)
     for name, gradient in gradients.items():
-        assert_conforms(f"gradient of {name}", step.get(name), gradient)
+        assert_gradient(model, name, step, gradient)
 
 
 @each(family=EVERY, kind=["reentrant", "nonreentrant"], weight=0.6)
@@ -45,16 +52,30 @@ def test_checkpointing_changes_nothing(subject, case):
     model = subject.build(case.model)
     if not case.reentrant:
         model.require("a choice of checkpointing")
+    if case.frozen_embeddings:
+        call(subject.models.freeze_embeddings, model.module)
     plain = train(subject, model, case)
-    choice = [{"use_reentrant": case.reentrant}] * subject.offers(
-        case.model, "a choice of checkpointing"
-    )
+    choice = [] if model.lacks("a choice of checkpointing") else [{"use_reentrant": case.reentrant}]
     model.module.gradient_checkpointing_enable(*choice)
-    passes = call(subject.models.watch, model.module, into="passes")
+    lengths = call(subject.models.watch, model.module, into="passes")
     recomputed = train(subject, model, case)
 
     _, gradients = oracle.train(case.without_dropout, case.prompt, case.label_ids)
-    assert_at_least("passes through the first layer", call(len, passes), 2)
+    assert_at_least("passes through the first layer", call(len, lengths), 2)
     assert_conforms("loss", recomputed["loss"], plain["loss"])
     for name in gradients:
-        assert_conforms(f"gradient of {name}", recomputed.get(name), plain.get(name))
+        if not (case.frozen_embeddings and "embed" in name):
+            assert_gradient(model, name, recomputed, plain.get(name))
+
+
+@each(family=EVERY, weight=0.3)
+@given(case=passes.rich_passes())
+def test_a_replica_runs_like_the_model(subject, case):
+    """A `DataParallel` replica has no parameters of its own, and gives the same logits (torch's
+    docs of `DataParallel`). This needs no GPU."""
+    model, expected = subject.build(case.model), oracle.run(case.model, case.prompt)
+    inputs = model.inputs(case.prompt)
+    replica = call(subject.models.replica_of, model.module, into="replica")
+    assert_conforms(
+        "logits", replica(**inputs, into="output").logits, expected.logits, where=expected.real
+    )

@@ -91,6 +91,34 @@ def parser() -> Parser:
     repro.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: print it")
     _add_running(repro, "full")
 
+    trace = command("trace", "show what attention receives, side by side across builds")
+    _add_specs(trace)
+    trace.add_argument("--attention", choices=["eager", "sdpa"], default="eager")
+    trace.add_argument(
+        "--save", type=Path, metavar="DIR", help="each layer's queries, keys and values"
+    )
+    _add_running(trace, "quick")
+
+    init = command("init", "write a starter plug-in")
+    init.add_argument(
+        "file", nargs="?", type=Path, default=Path("tconform_plugin.py"), metavar="FILE"
+    )
+
+    report = command("report", "merge saved runs, and render them")
+    report.add_argument(
+        "results", nargs="+", type=Path, metavar="RESULTS", help="results.json, or its folder"
+    )
+    _add_out(report)
+
+    diff = command("diff", "compare two saved runs")
+    diff.add_argument("before", type=Path, metavar="A")
+    diff.add_argument("after", type=Path, metavar="B")
+    _add_out(diff, "reports/diff")
+
+    cache = command("cache", "show the cache, or prune it")
+    cache.add_argument("action", nargs="?", choices=["show", "prune"], default="show")
+    cache.add_argument("--all", action="store_true", help="prune downloads too")
+
     checks = command("checks", "list the checks")
     checks.add_argument("--markdown", action="store_true", help="as a page, with their promises")
     _add_selection(checks)
@@ -127,8 +155,14 @@ def _add_specs(command: Parser) -> None:
     command.add_argument("--every-patch", action="store_true", help="not just each minor's last")
 
 
+def _add_out(command: Parser, default: str = "reports/latest") -> None:
+    command.add_argument(
+        "--out", type=Path, default=Path(default), metavar="DIR", help=f"default: {default}"
+    )
+
+
 def _add_reporting(command: Parser, profile: str) -> None:
-    command.add_argument("--out", type=Path, default=Path("reports/latest"), metavar="DIR")
+    _add_out(command)
     command.add_argument(
         "--no-explain", action="store_true", help="no shrinking, reproducers or suspects"
     )
@@ -152,6 +186,9 @@ def _add_running(command: Parser, profile: str) -> None:
         type=_list(_one_of("float32", "bfloat16", "float16")),
         help="float32,bfloat16,float16",
     )
+    add("--plugin", type=Path, metavar="FILE", help="load every model through this")
+    add("--with", dest="extras", action="append", metavar="REQUIREMENT", help="or a file of them")
+    add("--config", metavar="PATH", help="your own model: a config.json, its folder or a Hub id")
     add("--fresh", action="store_true", help="reuse no results")
     add(
         "--time-limit",

@@ -1,14 +1,36 @@
-"""Make files and folders so that nobody ever sees half of one."""
+"""Read the files that people write, and make ours so that nobody ever sees half of one."""
 
 import hashlib
 import os
 import shutil
 import threading
+import tomllib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from filelock import FileLock
+
+from tconform.errors import Unusable
+
+SIZE_LIMIT = 8 * 2**20  # for a file that a person writes
+
+
+def read_text(path: Path) -> str:
+    if path.stat().st_size > SIZE_LIMIT:
+        raise Unusable(f"{path} is larger than the limit of {SIZE_LIMIT >> 20} MiB")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise Unusable(f"{path} is not UTF-8; save it as UTF-8") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as problem:
+        raise Unusable(f"{path} is not valid TOML: {problem}") from None
 
 
 def digest(value: object) -> str:

@@ -9,6 +9,7 @@ from msgspec import Struct
 Status = Literal["error", "crash", "wrong", "inert", "pass", "unsupported"]
 FAILURES: frozenset[Status] = frozenset({"crash", "wrong", "inert"})
 ENDING = "the case as a whole"
+STAND_IN = "a pure-torch stand-in for flash_attn"  # the name of an outcome that notes its use
 
 
 class Outcome(Struct, frozen=True, array_like=True, omit_defaults=True):

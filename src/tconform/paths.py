@@ -10,6 +10,7 @@ PACKAGE = Path(__file__).parent
 ROOT = PACKAGE if (PACKAGE / "suites").is_dir() else PACKAGE.parents[1]
 SUITES = ROOT / "suites"
 FIXTURES = ROOT / "fixtures"
+STAND_INS = PACKAGE / "subject/plugged/stand_ins"
 
 
 def cache_folder(name: str) -> Path:

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from tconform.outcomes import CaseResult
+from tconform.outcomes import CaseResult, Outcome
+from tconform.profiles import compiles
 
 
 class Message(Struct, frozen=True, tag=True):
@@ -17,7 +18,13 @@ class Launch(Message, frozen=True):
     substituted: bool
     device: str = "cpu"
     dtype: str = "float32"
+    families: tuple[str, ...] = ()  # to import before anything runs
+    plugin: str | None = None
+    shares_host: bool = False  # the user's own packages may be imported too
     time_limit: int = 0  # seconds for one case
+
+    def limit_for(self, check: str) -> int:
+        return self.time_limit * (15 if compiles(check) else 1)
 
     @property
     def start_limit(self) -> int:
@@ -44,6 +51,12 @@ class Observe(Message, frozen=True):
     comparison: str
 
 
+class Trace(Message, frozen=True):
+    family: str
+    attention: str
+    save_to: str | None = None
+
+
 class Renew(Message, frozen=True):
     """Go on in a process that has run no case. Answered by Ended."""
 
@@ -66,16 +79,32 @@ class Departure(Struct, frozen=True):
     tensor: str
 
 
+class Contrast(Struct, frozen=True):
+    """The numbers of one comparison: its worst row on both sides, and its error along an axis."""
+
+    expected: list[str]
+    actual: list[str]
+    axis: str
+    errors: list[tuple[int, float]]
+    tolerance: float
+
+
 class Observed(Message, frozen=True):
     result: CaseResult
-    script: str
-    lines_run: list[tuple[Function, list[int]]]
-    departures: list[Departure]
+    script: str = ""
+    lines_run: list[tuple[Function, list[int]]] = []
+    departures: list[Departure] = []
+    contrast: Contrast | None = None
+
+
+class Received(Message, frozen=True):
+    arguments: dict[str, str]  # what attention is given, by phase and name
+    ending: Outcome
 
 
 class Ended(Message, frozen=True):
     exit_code: int  # negative for a signal
 
 
-Request = Run | Observe | Renew
-Reply = Ready | Ran | Observed | Ended
+Request = Run | Observe | Trace | Renew
+Reply = Ready | Ran | Observed | Received | Ended

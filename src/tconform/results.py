@@ -8,17 +8,18 @@ from msgspec import Struct
 
 from tconform.errors import Unusable
 from tconform.outcomes import FAILURES, CaseResult, Outcome, Status
-from tconform.protocol import Function
+from tconform.protocol import Contrast, Function
 
 FORMAT = 1
 SIGNATURE = "Written by tconform"
 Kind = Literal["regressed", "removed", "changed", "fixed", "added", "drifted"]
 
 
-class CheckResult(Struct, kw_only=True):
+class CheckResult(Struct, kw_only=True, omit_defaults=True):
     id: str
     family: str
     status: Status
+    blame: Literal["plugin", "upstream"] | None = None
     cases: dict[int, CaseResult]
     digests: dict[int, str]
     # The failing (case, comparison) pairs that each known issue explains.
@@ -46,6 +47,7 @@ class Environment(Struct, kw_only=True):
 class SubjectResult(Struct, kw_only=True):
     name: str
     version: str
+    digest: str  # of the package, whatever it ran with
     device: str
     dtype: str
     environment: Environment
@@ -113,6 +115,7 @@ class Explanation(Struct, kw_only=True):
     words: str
     comparison: str
     failure: Outcome
+    contrast: Contrast | None = None
     departure: str
     reproducer: str
     suspects: list[Suspect] = []
@@ -152,6 +155,26 @@ class Bisected(Struct, kw_only=True):
     explanation: Explanation | None = None
 
 
+class Span(Struct, kw_only=True):
+    """Neighbouring releases on which a plug-in fares alike."""
+
+    first: str
+    last: str
+    cause: str
+    check: str | None
+    crashes: bool
+    quote: list[str] = []  # how the arguments of attention changed at `first`
+
+
+class Answer(Struct, kw_only=True):
+    spans: list[Span]
+    everywhere: list[str]  # failures that no release is without
+    specifier: str | None
+    requirement: str | None
+    admitted: list[str]  # failing releases that the project's requirement admits
+    untested: list[str]
+
+
 class KnownIssue(Struct):
     kind: str
     link: str
@@ -166,6 +189,8 @@ class Results(Struct, kw_only=True):
     shards: tuple[list[int], int] | None = None  # which ones are here, and of how many
     verdict: str = ""
     subjects: list[SubjectResult]
+    controls: list[SubjectResult] = []
+    answer: Answer | None = None
     changes: list[Change] = []
     causes: list[Cause] = []
     bisections: list[Bisected] = []
@@ -181,6 +206,7 @@ def load(path: Path) -> Results:
     class Header(Struct):
         format: int
 
+    path = path / "results.json" if path.is_dir() else path
     try:
         data = path.read_bytes()
         if (found := msgspec.json.decode(data, type=Header).format) != FORMAT:

@@ -13,15 +13,25 @@ from tconform.model.description import Data, Model
 # default: whatever the model makes. trimmed: a dynamic cache that drops what a window has left.
 CacheKind = Literal["default", "legacy", "dynamic", "trimmed", "static", "sliding", "sink"]
 OperationName = Literal[
-    "feed", "crop", "reset", "reorder", "select", "repeat", "copy", "split", "legacy", "rebuild"
+    "feed",
+    "crop",
+    "crop_to",
+    "reset",
+    "reorder",
+    "select",
+    "repeat",
+    "copy",
+    "split",
+    "legacy",
+    "rebuild",
 ]
 _SHARED: tuple[OperationName, ...] = ("feed", "reorder", "copy", "reset")
 _GROWING: tuple[OperationName, ...] = (*_SHARED, "crop", "crop", "select", "repeat", "rebuild")
 OPERATIONS: dict[str, tuple[OperationName, ...]] = {
-    "dynamic": (*_GROWING, "split", "legacy"),
-    "trimmed": _GROWING,
+    "dynamic": (*_GROWING, "crop_to", "split", "legacy"),
+    "trimmed": (*_GROWING, "crop", "crop"),
     "static": (*_SHARED, "reset", "crop"),
-    "sliding": (*_SHARED, "reset"),
+    "sliding": (*_SHARED, "reset", "crop"),
     "sink": ("feed", "reorder", "copy"),
 }
 
@@ -47,7 +57,8 @@ class Operation(Data, frozen=True, kw_only=True):
     name: OperationName
     tokens: Rows = ()  # to feed
     rows: tuple[int, ...] = ()  # to reorder or select
-    count: int = 0  # of tokens to crop, of repeats, or of rows in a split
+    count: int = 0  # of tokens to crop or to leave, of repeats, or of rows in a split
+    with_config: bool = False  # in rebuilding
 
     def applied_to(self, held: Prompt) -> Prompt:
         """Return the tokens that a cache holds afterwards: the whole model of a cache."""
@@ -56,6 +67,8 @@ class Operation(Data, frozen=True, kw_only=True):
                 return held.extended(self.tokens)
             case "crop":
                 return held.columns(0, held.length - self.count)
+            case "crop_to":
+                return held.columns(0, self.count)
             case "reset":
                 return held.columns(0, 0)
             case "reorder" | "select":
@@ -103,6 +116,16 @@ class Stream(Case, frozen=True, kw_only=True):
         return Prompt(tokens=tuple(rows)).columns(0, seen - dropped)
 
 
+class OverlongStream(Case, frozen=True, kw_only=True):
+    """Goes on past a budget that only the plug-in knows, with the prompt's tokens in a cycle."""
+
+    cut: int  # this many tokens go in at once, if they fit
+    beyond: int
+
+    def stream(self, budget: int) -> Prompt:
+        return self.prompt.only([slot % self.prompt.length for slot in range(budget + self.beyond)])
+
+
 def _model_for(d: Draw, cache: str) -> Model:
     if cache == "sink":
         return tiny_model(d, window="none", scaled=False, rarity=12)
@@ -147,43 +170,46 @@ def cache_operations(d: Draw) -> Operations:
     cache = d.fixed["cache"]
     model = _model_for(d, cache)
     held = prompt = plain_prompt(d, model, batch=d.pick((2, 3, 1)), longest=7)
-    protected = 0  # a crop leaves every row a real token, and takes nothing from before a crop
+    protected = 0  # tokens that no crop may take
     if d.one_in(3):
         held = prompt = padded(d, prompt, "left")
-        protected = max(mask.index(1) for mask in prompt.full_mask)
-    # A fixed-size cache with a window declares that it cannot be cropped.
-    rolls = cache == "static" and model.active_window
-    names = [name for name in OPERATIONS[cache] if not (rolls and name == "crop")]
+        protected = 1 + max(mask.index(1) for mask in prompt.full_mask)
     operations: list[Operation] = []
     for _ in range(d.between(1, 3)):
-        operation = _operation(d, d.pick(names), held, protected)
+        operation = _operation(d, d.pick(OPERATIONS[cache]), held, protected)
         if operation.name != "feed":
             operations.append(operation)
             held = operation.applied_to(held)
+        # Cropping a trimmed cache also ends what it can roll back.
         if operation.name == "reset" or (operation.name == "crop" and cache == "trimmed"):
-            protected = max(held.length - 1, 0)
+            protected = held.length
         count = d.pick((1, 2, 1, 4))
         operations.append(Operation(name="feed", tokens=tokens(d, model, held.batch, count)))
         held = operations[-1].applied_to(held)
+
+    crops = any(operation.name == "crop" for operation in operations)
     case = Operations(
-        model=model,
-        prompt=prompt,
-        cache=cache,
-        capacity=0,
-        operations=tuple(operations),
-        records_past=cache == "trimmed" and any(op.name == "crop" for op in operations),
+        model=model, prompt=prompt, cache=cache, capacity=0, operations=tuple(operations)
     )
     spare = 2 if cache == "sink" else d.pick((0, 1, 5))  # eviction has checks of its own
-    return replace(case, capacity=case.reach + spare)
+    case = replace(case, capacity=case.reach + spare)
+    if crops and cache in {"static", "sliding"} and model.active_window:
+        # A cache of fixed size declares that it can be cropped only if its window holds it all.
+        return replace(case, model=replace(model, window=case.capacity + d.between(0, 1)))
+    rebuilds = any(operation.name == "rebuild" for operation in operations)  # which ends recording
+    return replace(case, records_past=crops and cache == "trimmed" and not rebuilds and d.one_in(2))
 
 
 def _operation(d: Draw, name: OperationName, held: Prompt, protected: int) -> Operation:
-    last_row, croppable = held.batch - 1, held.length - 1 - protected
+    last_row, croppable = held.batch - 1, held.length - protected
     match name:
-        case "crop" if croppable > 0:
-            return Operation(name=name, count=d.between(1, croppable))
-        case "crop":
+        case "crop" | "crop_to" if croppable > 0:
+            count = croppable if d.one_in(3) else d.between(1, croppable)
+            return Operation(name=name, count=count if name == "crop" else held.length - count)
+        case "crop" | "crop_to":
             return Operation(name="feed")
+        case "rebuild":
+            return Operation(name=name, with_config=d.one_in(2))
         case "reorder" | "select":
             count = held.batch if name == "reorder" else d.between(1, held.batch)
             rows = tuple(last_row - d.between(0, last_row) for _ in range(count))
@@ -223,3 +249,12 @@ def filling_streams(d: Draw) -> Stream:
 @strategy
 def evicting_streams(d: Draw) -> Stream:
     return _stream(d, evicts=True)
+
+
+@strategy
+def overlong_streams(d: Draw) -> OverlongStream:
+    model = tiny_model(d, window="none", scaled=False, rarity=12)
+    prompt = Prompt(tokens=tokens(d, model, d.between(1, 2), 23))
+    return OverlongStream(
+        model=model, prompt=prompt, cut=d.pick((1, 3, 999)), beyond=d.pick((1, 4, 12))
+    )

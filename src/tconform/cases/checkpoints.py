@@ -4,12 +4,12 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from tconform.cases.draw import Draw, strategy
+from tconform.cases.draw import DoesNotApply, Draw, strategy
 from tconform.cases.models import tiny_model, with_scaling
-from tconform.cases.passes import SCALINGS
 from tconform.cases.prompts import Case, Prompt, tokens
 from tconform.model.config import config_for
 from tconform.model.description import Model
+from tconform.model.families import FAMILIES
 
 # Options that change the logits but no weight's shape, so they can be given late.
 LATE_OPTIONS = ("rope_scaling", "rope_theta", "rms_norm_eps", "hidden_act", "activation_function")
@@ -32,13 +32,17 @@ class Checkpoint(Case, frozen=True, kw_only=True):
 class LateOption(Case, frozen=True, kw_only=True):
     option: str
     route: Literal["override", "edit", "attribute", "reuse"]
+    earlier: Model | None = (
+        None  # if set, the late option is a null that switches off what this has
+    )
 
 
 def _configured(d: Draw, *, scaled: bool) -> tuple[Model, Prompt]:
     model = tiny_model(d, scaled=False, rarity=3)
     if scaled and model.rotary:
-        model = with_scaling(d, model, d.pick((*SCALINGS, "default")))
-    return model, Prompt(tokens=tokens(d, model, 1, d.pick((9, 4))))
+        model = with_scaling(d, model, d.pick((*FAMILIES[model.family].scalings, "default")))
+    prompt = Prompt(tokens=tokens(d, model, 1, d.pick((9, 4))))
+    return replace(model, pad_token=d.sometimes(3, prompt.tokens[0][0])), prompt
 
 
 @strategy
@@ -68,13 +72,24 @@ def configured_models(d: Draw) -> Case:
 @strategy
 def late_options(d: Draw) -> LateOption:
     model = tiny_model(d, scaled=False, window="none", rarity=20, layers=1, activation="gelu")
+    if model.source:
+        raise DoesNotApply
     if model.rotary:
         model = replace(model, theta=30.0, norm_eps=0.03)
-        model = with_scaling(d, model, d.pick(("linear", "llama3", "yarn")), plain=True)
+    if steady := [
+        kind for kind in FAMILIES[model.family].scalings if kind in {"linear", "llama3", "yarn"}
+    ]:
+        model = with_scaling(d, model, d.pick(steady), plain=True)
+    prompt, route = Prompt(tokens=tokens(d, model, 1, 8)), d.fixed["route"]
+    family = FAMILIES[model.family]
+    switches = {"rope_scaling": (replace(model, rope=None), model)} if model.rope else {}
+    if family.fixed.get("window_enabled") and not family.needs_a_window:
+        switches["sliding_window"] = (replace(model, window=None), replace(model, window=3))
+    if switches and route != "reuse" and d.one_in(2):
+        option = d.pick(list(switches))
+        model, earlier = switches[option]
+        return LateOption(model=model, prompt=prompt, option=option, route=route, earlier=earlier)
     options = [key for key in LATE_OPTIONS if key in config_for(model)]
     return LateOption(
-        model=model,
-        prompt=Prompt(tokens=tokens(d, model, 1, 8)),
-        option=d.pick(options[:1] * 2 + options),
-        route=d.fixed["route"],
+        model=model, prompt=prompt, option=d.pick(options[:1] * 2 + options), route=route
     )

@@ -9,8 +9,12 @@ from hypothesis import strategies as st
 
 T = TypeVar("T")
 
-# The fixed parameters of the check that is being drawn for.
+# The fixed parameters of the check that is being drawn for, and under "config" the user's own file.
 PARAMETERS: ContextVar[dict[str, Any]] = ContextVar("parameters")
+
+
+class DoesNotApply(Exception):
+    """The check's parameters make no sense for this family, or for the user's own model."""
 
 
 class Draw:

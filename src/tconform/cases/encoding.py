@@ -5,7 +5,7 @@ from typing import Any, Union
 
 import msgspec
 
-from tconform.cases import caches, checkpoints, generation, passes, training  # noqa: F401
+from tconform.cases import caches, checkpoints, generation, kernels, passes, training  # noqa: F401
 from tconform.cases.prompts import Case
 from tconform.model.description import Data
 

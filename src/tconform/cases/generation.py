@@ -162,12 +162,15 @@ def _rules(d: Draw, mode: str, model: Model, prompt: Prompt) -> Rules:
     rules: dict[str, Any] = {
         "max_new_tokens": d.near(window and window - prompt.length + 1, 1, most) + d.one_in(2),
         "pad_token_id": d.pick((PAD, model.vocab - 1)) if prompt.mask else PAD,
-        "eos_token_id": tuple(sorted({token() for _ in range(d.pick((0, 1, 1, 2)))})),
+        "eos_token_id": tuple(sorted({token() for _ in range(d.pick((0, 1, 1, 2, 2)))})),
     }
     if mode in {"greedy", "sample"} or d.one_in(2):
         rules |= _processors(
             d, rules, prompt, token, rarity=5 if mode in {"greedy", "sample"} else 7
         )
+    # Likelier stops, so that beams finish early and stops turn up among a draft's guesses.
+    if mode in {"beam", "assisted", "lookup"} and rules["eos_token_id"] and d.one_in(2):
+        rules["sequence_bias"] = (((rules["eos_token_id"][-1],), 1.0 if mode == "beam" else 2.0),)
     match mode:
         case "sample":
             rules |= {
@@ -189,8 +192,6 @@ def _rules(d: Draw, mode: str, model: Model, prompt: Prompt) -> Rules:
                 "early_stopping": d.pick((False, True, "never")),
                 "forced_eos_token_id": None,
             }
-            if rules["eos_token_id"] and d.one_in(2):  # likelier stops, so that beams finish early
-                rules["sequence_bias"] = (((rules["eos_token_id"][-1],), 1.0),)
         case "contrastive":
             rules |= {"penalty_alpha": d.pick((0.6, 0.3, 0.9)), "top_k": d.between(2, 3)}
     return Rules(**rules)
@@ -244,7 +245,7 @@ def assisted_chains(d: Draw) -> Generation:
         model=model,
         prompt=Prompt(tokens=((1,),)),
         rules=Rules(
-            max_new_tokens=d.pick((20, 140, 140, 140, 140)),
+            max_new_tokens=20 if d.between(0, 30) == 0 else 220,
             pad_token_id=PAD,
             do_sample=True,
             temperature=d.sometimes(3, 0.6),

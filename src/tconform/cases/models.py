@@ -1,13 +1,14 @@
 """Draw tiny models."""
 
+import json
 from typing import Any, Literal
 
-from msgspec import UNSET
 from msgspec.structs import replace
 
-from tconform.cases.draw import Draw
+from tconform.cases.draw import DoesNotApply, Draw
 from tconform.model.description import Model, Rope, RopeKind, RopeSpelling
 from tconform.model.families import FAMILIES, Family
+from tconform.model.reading import read
 
 ATTENTIONS = ("eager", "sdpa")
 # (query heads, key and value heads): plain, grouped and multi-query.
@@ -22,11 +23,13 @@ def tiny_model(
 
     Old releases lack many options, so the suites that are not about them keep them rare.
     """
+    if d.fixed.get("config"):
+        return _users_model(d, window, pinned)
     family = FAMILIES[d.fixed["family"]]
     heads, kv_heads = d.pick(HEADS)
     head_dim = d.pick((4, 8, 6))
     own_head_dim = family.has("head_dim") and d.one_in(2 * rarity)
-    fields = family.fixed | {
+    fields = family.defaults | {
         "family": d.fixed["family"],
         "attention": d.parameter("attention", ATTENTIONS),
         "seed": d.between(0, 99),
@@ -41,33 +44,70 @@ def tiny_model(
     for option in family.options.values():
         if option.draw and d.one_in(2 if "theta" in option.fields else rarity):
             fields |= dict.fromkeys(option.fields, d.pick(option.draw))
-        elif option.default not in (UNSET, "derived"):
-            fields |= dict.fromkeys(option.fields, option.default)
     if family.has("window"):
         fields |= _window(d, family, fields["layers"], window)
+    if fields.get("rotary_share", 1) < 1:  # a whole number of planes, and more than one
+        fields |= {"head_dim": 8, "hidden": 8 * heads}
+    if family.has("experts"):  # torch's grouped product takes rows of whole 16-byte blocks only
+        fields |= {"head_dim": 8, "hidden": 8 * heads * (1 + own_head_dim), "mlp_width": 16}
     model = Model(**fields | pinned)
-    if scaled and model.rotary and d.one_in(rarity):
-        # The scalings that do not change within the lengths that cases reach.
-        return with_scaling(d, model, d.pick(("linear", "llama3", "yarn", "dynamic")), plain=True)
+    # The scalings that do not change within the lengths that cases reach.
+    steady = [kind for kind in family.scalings if kind != "longrope"]
+    if scaled and steady and d.one_in(rarity):
+        return with_scaling(d, model, d.pick(steady), plain=True)
+    return model
+
+
+def _users_model(d: Draw, window: Window, pinned: dict[str, Any]) -> Model:
+    """Return the user's model with new weights, changed only where the check cannot do without."""
+    model = replace(read(json.loads(d.fixed["config"])), source=d.fixed["config"])
+    if model.rope and "max_positions" in pinned:
+        if pinned["max_positions"] < model.max_positions and pinned["max_positions"] < 16:
+            raise DoesNotApply
+        pinned = pinned | {"max_positions": max(model.max_positions, pinned["max_positions"])}
+    if window == "none" and model.active_window:
+        pinned = pinned | {"window": 4096}
+    if model.layer_types and "layers" in pinned:
+        pinned = pinned | {"layer_types": (model.layer_types * 2)[: pinned["layers"]]}
+    attention, seed = d.parameter("attention", ATTENTIONS), d.between(0, 99)
+    model = replace(model, attention=attention, seed=seed, **pinned)
+    if window.endswith("layer") and (model.active_window or 99) > 16:
+        raise DoesNotApply
     return model
 
 
 def _window(d: Draw, family: Family, layers: int, wanted: Window) -> dict[str, Any]:
     if wanted == "none" or (wanted == "any" and d.one_in(3)):
         switched_off = family.has("window_enabled") and d.one_in(2)
-        return {"window": 3 if switched_off else d.pick((4096, None))}
+        return {
+            "window": 3 if switched_off else d.pick((4096, 4096 if family.needs_a_window else None))
+        }
     fields: dict[str, Any] = {"window": d.between(2, 6), "window_enabled": True}
     if wanted != "every layer" and family.has("full_layers"):
         fields["full_layers"] = d.between(0, layers - (wanted == "some layer"))
-        if layers > 1 and d.one_in(5):
-            pattern = ("sliding_attention", "full_attention") * layers
-            fields["layer_types"] = pattern[:layers]
+    if wanted != "every layer" and family.has("layer_types") and layers > 1 and d.one_in(5):
+        kinds = ("sliding_attention", "full_attention")  # the other way round from the usual
+        fields["layer_types"] = ((kinds if family.has("full_layers") else kinds[::-1]) * layers)[
+            :layers
+        ]
     return fields
 
 
 def with_scaling(d: Draw, model: Model, kind: RopeKind, *, plain: bool = False) -> Model:
     """Give the model this RoPE scaling: in its usual form if `plain`, else in any documented one."""
-    usual: RopeSpelling = "type" if kind in {"linear", "dynamic"} else "rope_type"
+    family = FAMILIES[model.family]
+    if model.source:
+        if "scaling" in d.fixed and kind != (model.rope and model.rope.kind):
+            raise DoesNotApply
+        return model
+    if kind not in {*family.scalings, "default"}:
+        raise DoesNotApply
+    if model.local_theta and not plain:  # only full layers are scaled, so there must be one
+        model = replace(model, window_period=model.layers)
+    early = (
+        kind in {"linear", "dynamic"} and not model.local_theta
+    ) or family.trained_length_at_top
+    usual: RopeSpelling = "type" if early else "rope_type"
     spellings: tuple[RopeSpelling, ...] = (
         usual,
         usual,
@@ -91,7 +131,8 @@ def with_scaling(d: Draw, model: Model, kind: RopeKind, *, plain: bool = False) 
         case "yarn" if not plain:
             rope, limit = _yarn(d, rope, factor)
         case "longrope":
-            rope, limit = _longrope(d, rope, factor, planes=model.head_dim // 2)
+            at_top = family.trained_length_at_top or d.one_in(2)
+            rope, limit = _longrope(d, rope, factor, model.planes, at_top=at_top)
     return replace(model, rope=rope, max_positions=limit)
 
 
@@ -112,9 +153,8 @@ def _yarn(d: Draw, rope: Rope, factor: float) -> tuple[Rope, int]:
     ), limit
 
 
-def _longrope(d: Draw, rope: Rope, factor: float, planes: int) -> tuple[Rope, int]:
+def _longrope(d: Draw, rope: Rope, factor: float, planes: int, *, at_top: bool) -> tuple[Rope, int]:
     trained = 2 * d.between(2, 5)
-    at_top = d.one_in(2)
     return replace(
         rope,
         factor=None if at_top and d.one_in(2) else factor,

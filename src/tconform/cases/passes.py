@@ -11,8 +11,7 @@ from tconform.cases.draw import Draw, strategy
 from tconform.cases.models import tiny_model, with_scaling
 from tconform.cases.prompts import Case, Prompt, Rows, padded, plain_prompt, rich_prompt, tokens
 from tconform.model.description import Model
-
-SCALINGS = ("linear", "dynamic", "yarn", "llama3", "longrope")
+from tconform.model.families import FAMILIES
 
 
 class Shift(Case, frozen=True, kw_only=True):
@@ -75,6 +74,9 @@ def plain_passes(d: Draw) -> Case:
     model = tiny_model(d, scaled=False, rarity=d.pick((8, 2, 3)))
     if d.one_in(4):  # faint activations show a norm's epsilon
         model = replace(model, gains=(("embed", 0.01),))
+    sliceable = not (model.mlp_bias or model.qkv_bias or model.situations()["own-head-dim"])
+    if FAMILIES[model.family].has("slices") and sliceable and d.one_in(4):
+        model = replace(model, slices=2, vocab=20)
     return Case(model=model, prompt=replace(plain_prompt(d, model), embeds=d.one_in(4)))
 
 
@@ -102,8 +104,8 @@ def overlong_passes(d: Draw) -> Cut:
 @strategy
 def scaled_passes(d: Draw) -> Cut:
     model = _scaled_model(d)
-    switch = model.trained_length if model.trained_length < 12 else None
-    length = d.near(switch, 2, 13)
+    switch = model.trained_length if model.trained_length <= 32 else None
+    length = d.near(switch, 2, max(13, 4 + (switch or 0)))
     prompt = Prompt(tokens=tokens(d, model, d.between(1, 2), length))
     if d.one_in(2):
         # Far-apart positions make the slow planes count. The mask says that the gaps pack nothing.
@@ -115,9 +117,11 @@ def scaled_passes(d: Draw) -> Cut:
 @strategy
 def repeated_passes(d: Draw) -> Calls:
     model = _scaled_model(d)
-    if model.max_positions > 40:
+    if model.max_positions > 40 and not (
+        model.source and model.trained_length != model.max_positions
+    ):
         model = replace(model, max_positions=d.between(5, 9))
-    switch = model.trained_length
+    switch = min(model.trained_length, 40)
     earlier = tuple(d.pick((switch + 6, switch + 1, 2, switch)) for _ in range(d.between(1, 2)))
     prompt = Prompt(tokens=tokens(d, model, 1, d.near(switch, 2, switch + 3)))
     return Calls(model=model, prompt=prompt, earlier_lengths=earlier)
@@ -125,7 +129,7 @@ def repeated_passes(d: Draw) -> Calls:
 
 def _scaled_model(d: Draw) -> Model:
     model = tiny_model(d, scaled=False, window="none", rarity=10, layers=d.pick((1, 1, 2)))
-    return with_scaling(d, model, d.parameter("scaling", SCALINGS))
+    return with_scaling(d, model, d.fixed["scaling"])
 
 
 @strategy
@@ -226,11 +230,11 @@ def far_positions(d: Draw) -> Precision:
         max_positions=4096,
         dtype=narrow if narrowed_by == "loading" else "float32",
     )
-    if d.one_in(3):
-        model = with_scaling(d, model, d.pick(("linear", "yarn", "llama3")), plain=True)
+    if model.rotary and d.one_in(2):
+        model = with_scaling(d, model, d.pick(FAMILIES[model.family].scalings), plain=True)
     # bfloat16 counts exactly up to 256 and float16 up to 2048. Old releases take no position
     # beyond the prompt's length, so some prompts really are long.
-    if narrow == "bfloat16" and d.one_in(2):
+    if narrow == "bfloat16" and (d.one_in(2) or not model.rotary):
         prompt = Prompt(tokens=tokens(d, model, 1, d.pick((270, 330))))
     else:
         prompt = Prompt(tokens=tokens(d, model, 1, 8)).with_positions(d.pick((2500, 4001)))

@@ -34,6 +34,16 @@ class Prompt(Data, frozen=True, kw_only=True):
         return self.mask or ((1,) * self.length,) * self.batch
 
     @property
+    def is_plain(self) -> bool:
+        """Tell whether the ids alone say it all."""
+        unpadded = all(map(all, self.full_mask))
+        return (
+            unpadded
+            and not self.embeds
+            and self.positions in {None, self.with_positions().positions}
+        )
+
+    @property
     def ids(self) -> Tensor:
         return torch.tensor(self.tokens)
 
@@ -59,6 +69,9 @@ class Prompt(Data, frozen=True, kw_only=True):
 
     def columns(self, start: int, stop: int | None = None) -> Self:
         return self._each(lambda rows: tuple(row[start:stop] for row in rows))
+
+    def only(self, slots: Sequence[int]) -> Self:
+        return self._each(lambda rows: tuple(tuple(row[slot] for slot in slots) for row in rows))
 
     def extended(self, new: Sequence[Sequence[int]]) -> Self:
         steps = range(1, len(new[0]) + 1)

@@ -21,6 +21,7 @@ class Step(Case, frozen=True, kw_only=True):
     num_items_in_batch: int | None = None
     preshifted: bool = False  # the labels are given as `shift_labels`
     reentrant: bool | None = None  # the kind of gradient checkpointing
+    frozen_embeddings: bool = False  # as in most fine-tuning with adapters
 
     @property
     def label_ids(self) -> Tensor:
@@ -47,6 +48,11 @@ def _step(d: Draw, rates: dict[str, Any]) -> Step:
     prompt = prompt.with_positions() if prompt.positions else prompt
 
     noise, ignored = d.noise(), d.pick((0, 0.4))
+    if d.one_in(4):  # positions of the caller's own; the mask says that they pack nothing
+        positions = tuple(
+            tuple(noise.randrange(prompt.length) for _ in row) for row in prompt.tokens
+        )
+        prompt = replace(prompt, mask=prompt.full_mask, positions=positions)
     labels = [
         [
             # A label counts only if it and the token that predicts it are both real.
@@ -77,4 +83,4 @@ def training_steps(d: Draw) -> Step:
 @strategy
 def checkpointed_steps(d: Draw) -> Step:
     step = _step(d, {name: 0.3 for name in _dropouts(d) if name != "layer_dropout" and d.one_in(2)})
-    return replace(step, reentrant=d.fixed["kind"] == "reentrant")
+    return replace(step, reentrant=d.fixed["kind"] == "reentrant", frozen_embeddings=d.one_in(4))

@@ -21,6 +21,7 @@ class Check:
     test: Callable[..., None]  # takes the subject and a case
     strategy: SearchStrategy[Any]
     weight: float
+    config: str | None = None  # the user's own, shrunk, in place of drawn models
 
     @property
     def id(self) -> str:

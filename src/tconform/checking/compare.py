@@ -10,6 +10,7 @@ from tconform.checking.script import index_source, literal
 from tconform.checking.tolerance import UNBOUNDED, differences, scale
 from tconform.checking.traced import Traced, unwrap
 from tconform.outcomes import Outcome
+from tconform.protocol import Contrast
 
 
 def assert_conforms(
@@ -41,20 +42,28 @@ def assert_conforms(
     if where is not None:
         gaps[~where] = -1
     worst = tuple(int(i) for i in torch.unravel_index(gaps.argmax(), shape)) if shape else ()
-    detail = f"is {got[worst]:.5g}, should be {wanted[worst]:.5g}" + f" at {list(worst)}" * any(
-        shape
-    )
+    place = f" at {list(worst)}" if worst else ""
+    detail = f"is {got[worst]:.5g}, should be {wanted[worst]:.5g}{place}"
     record.add(Outcome(name, "pass" if error <= tolerance else "wrong", error, tolerance, detail))
-    if record.script:
-        row = worst[:-1] if where is None else worst[: max(where.dim(), len(shape) - 1)]
+    if script := record.script:
+        row = worst[: max(0 if where is None else where.dim(), len(shape) - 1)]
         at = f"[{index_source(row)}]" if row else ""
         truth = literal(expected) + at if isinstance(expected, Traced) else literal(wanted[row])
-        bound = record.tolerance.derived() * size
-        record.script.add_comparison(
-            name,
-            f"actual = {literal(actual)}{at}\nexpected = {truth}\n"
-            f"torch.testing.assert_close(actual.float(), expected.float(), rtol=0, atol={bound:.2g})",
+        bound = f"rtol=0, atol={record.tolerance.derived() * size:.2g}"
+        closing = f"torch.testing.assert_close(actual.float(), expected.float(), {bound})"
+        script.add_comparison(
+            name, f"actual = {literal(actual)}{at}\nexpected = {truth}\n{closing}"
         )
+        record.contrasts[name] = _contrast(got[row], wanted[row], gaps / size, tolerance)
+
+
+def _contrast(got: Tensor, wanted: Tensor, errors: Tensor, tolerance: float) -> Contrast:
+    actual, expected = ([f"{x:.4g}" for x in t.flatten()[:32].tolist()] for t in (got, wanted))
+    by_position = []
+    if errors.dim() > 2:  # rows, positions, features
+        worst = errors.transpose(0, 1).flatten(1).amax(1).clamp(0, UNBOUNDED)
+        by_position = list(enumerate(worst.tolist()))
+    return Contrast(expected, actual, "position", by_position, tolerance)
 
 
 def assert_equal(name: str, actual: Traced, expected: Any) -> None:

@@ -9,6 +9,8 @@ from torch import Tensor
 from tconform.cases.generation import Generation
 from tconform.cases.prompts import Prompt
 from tconform.checking.record import RECORD
+from tconform.checking.tolerance import FLOORS
+from tconform.checking.traced import Unsupported
 from tconform.model.description import Model
 from tconform.reference.beam import beam_search
 from tconform.reference.decoder import Decoder, Pass, next_token_loss
@@ -25,11 +27,20 @@ def run(
     inputs = (prompt.ids, prompt.real, prompt.position_ids, visible, documents)
     exact = _decoder(model, torch.float64)(*inputs)
     record = RECORD.get()
-    record.reference_passes.append(exact)
+    _note(exact)
     record.tolerance.rehearsals.append(
         (exact.logits[exact.real], lambda dtype: _decoder(model, dtype)(*inputs).logits[exact.real])
     )
     return exact
+
+
+def _note(exact: Pass) -> None:
+    record = RECORD.get()
+    record.reference_passes.append(exact)
+    if exact.routing_margin < 3 * FLOORS[record.tolerance.dtype]:
+        raise Unsupported(
+            "rounding could send a token to another expert, so no answer is the right one"
+        )
 
 
 def weights(model: Model) -> dict[str, Tensor]:
@@ -54,7 +65,7 @@ def train(
         return loss, dict(zip(decoder.weights, gradients, strict=True)), done
 
     loss, gradients, exact = step(torch.float64)
-    record.reference_passes.append(exact)
+    _note(exact)
     rounded = lru_cache(step)
     record.tolerance.rehearsals += [
         (gradient, lambda dtype, name=name: rounded(dtype)[1][name])  # type: ignore[misc]

@@ -8,7 +8,12 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings
 
 from tconform import ledger
-from tconform.profiles import PROFILES, case_count
+from tconform.cases import draw, encoding
+from tconform.checking.checks import Check, check_of
+from tconform.checking.run import new_record, run_case
+from tconform.checking.sampling import applies
+from tconform.model.families import FAMILIES
+from tconform.profiles import PROFILES, case_count, runs_in
 
 _SHOWN = pytest.StashKey[set[str]]()
 _PASSED = pytest.StashKey[Counter[str]]()
@@ -17,6 +22,7 @@ _PASSED = pytest.StashKey[Counter[str]]()
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("tconform")
     group.addoption("--profile", choices=list(PROFILES), default="quick", help="how many cases")
+    group.addoption("--family", action="append", help="default: the usual four; `all` for all")
     group.addoption("--seed", type=int, default=0, help="which cases")
     group.addoption("--device", default="cpu", help="cpu or cuda")
     group.addoption("--dtype", default="float32", help="float32, bfloat16 or float16")
@@ -26,11 +32,29 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[_SHOWN], config.stash[_PASSED] = set(), Counter()
 
 
-@pytest.fixture
-def check(request: pytest.FixtureRequest) -> Any:
-    from tconform.checking.checks import check_of
+def pytest_collection_modifyitems(config: pytest.Config, items: list[Any]) -> None:
+    def is_wanted(item: Any) -> bool:
+        if not hasattr(getattr(item, "obj", None), "grid"):
+            return True
+        check = _check_of(item)
+        family, wanted = check.parameters["family"], config.option.family
+        chosen = bool({family, "all"} & set(wanted)) if wanted else FAMILIES[family].usual
+        return (
+            chosen
+            and applies(check)
+            and runs_in(check.id, config.option.profile, config.option.device)
+        )
 
-    return check_of(request.path.stem, request.function, *request.param)
+    items[:] = filter(is_wanted, items)
+
+
+def _check_of(item: Any) -> Check:
+    return check_of(item.path.stem, item.obj, *item.callspec.params["check"])
+
+
+@pytest.fixture
+def check(request: pytest.FixtureRequest) -> Check:
+    return _check_of(request.node)
 
 
 @pytest.fixture
@@ -47,9 +71,6 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     """Run an invariant so that known issues are expected and anything else fails and shrinks."""
     if not hasattr(pyfuncitem.obj, "grid"):
         return None
-    from tconform.cases import draw, encoding
-    from tconform.checking.run import new_record, run_case
-
     config, option = pyfuncitem.config, pyfuncitem.config.option
     check: Any = pyfuncitem.funcargs["check"]
     subject: Any = pyfuncitem.funcargs["subject"]

@@ -8,6 +8,7 @@ import torch
 from tconform.checking.script import Script
 from tconform.checking.tolerance import Tolerance
 from tconform.outcomes import Outcome
+from tconform.protocol import Contrast
 from tconform.reference.decoder import Pass
 
 
@@ -17,6 +18,7 @@ class Record:
     dtype: torch.dtype
     tolerance: Tolerance
     script: Script | None = None  # kept only when a reproducer is wanted
+    contrasts: dict[str, Contrast] = field(default_factory=dict)  # likewise
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     returned: list[object] = field(default_factory=list)  # lives on, as a script's variables do
     reference_passes: list[Pass] = field(default_factory=list)

@@ -16,7 +16,7 @@ from hypothesis.internal.conjecture.engine import ConjectureRunner, RunIsComplet
 from hypothesis.internal.conjecture.providers import HypothesisProvider
 from hypothesis.internal.escalation import InterestingOrigin
 
-from tconform.cases.draw import PARAMETERS
+from tconform.cases.draw import PARAMETERS, DoesNotApply
 from tconform.cases.prompts import Case
 from tconform.checking.checks import Check
 
@@ -34,6 +34,14 @@ class EvenProvider(HypothesisProvider):
 
 def draw(check: Check, seed: int, index: int) -> Case:
     return _case(check, _choices(check, seed, index))
+
+
+def applies(check: Check) -> bool:
+    try:
+        draw(check, 0, 0)
+    except DoesNotApply:
+        return False
+    return True
 
 
 def shrink(
@@ -68,7 +76,7 @@ def _choices(check: Check, seed: int, index: int) -> ConjectureData:
 
 
 def _case(check: Check, data: ConjectureData) -> Case:
-    PARAMETERS.set(check.parameters)
+    PARAMETERS.set(check.parameters | {"config": check.config})
     with BuildContext(data, wrapped_test=check.test):
         case: Case = data.draw(check.strategy)
     return case

@@ -19,6 +19,10 @@ from tconform.outcomes import Outcome
 class Crash(Exception):
     """The subject raised; `__cause__` is what it raised."""
 
+    def is_one_of(self, kinds: tuple[type[Exception], ...], messages: tuple[str, ...]) -> bool:
+        raised = self.__cause__
+        return isinstance(raised, kinds) and any(text in str(raised) for text in messages)
+
 
 class Unsupported(Exception):
     """A probe found that the subject lacks a feature."""
@@ -87,9 +91,19 @@ def may_refuse(*refusals: type[Exception], saying: tuple[str, ...]) -> Iterator[
     try:
         yield
     except Crash as crash:
-        raised = crash.__cause__
-        if isinstance(raised, refusals) and any(text in str(raised) for text in saying):
-            raise Refused(f"refused with {type(raised).__name__}") from raised
+        if crash.is_one_of(refusals, saying):
+            raise Refused(f"refused with {type(crash.__cause__).__name__}") from crash
+        raise
+
+
+@contextmanager
+def unsupported_on(*refusals: type[Exception], saying: tuple[str, ...]) -> Iterator[None]:
+    """End the case as unsupported if the subject raises one of these with one of these messages."""
+    try:
+        yield
+    except Crash as crash:
+        if crash.is_one_of(refusals, saying):
+            raise Unsupported(f"refused: {str(crash.__cause__)[:120]}") from crash
         raise
 
 

@@ -2,11 +2,11 @@
 
 from argparse import Namespace
 
-from tconform.commands.session import Session, session, why_nothing_is_proved
+from tconform.commands.session import Session, session
+from tconform.harness.tally import why_nothing_is_proved
 from tconform.errors import Unusable
 from tconform.harness import specs
 from tconform.harness.bisect import Bisection, Probe, commit_of
-from tconform.harness.builds import prepare_all
 from tconform.harness.causes import compare_all
 from tconform.harness.git import Repository
 from tconform.harness.probes import CaseProbe, ScriptProbe
@@ -37,14 +37,17 @@ def bisect(current: Session) -> Results:
     good, bad = (_end(text, repository, current) for text in (options.good, options.bad))
     if good == bad:
         raise Unusable(f"--good and --bad are the same build, {good.name}")
-    ends = current.subjects(prepare_all([good, bad], current.index))
+    ends = current.subjects(current.builds([good, bad]))
+
+    def subject(spec: Spec) -> Subject:
+        return current.subjects(current.builds([spec]))[0]
 
     def new_bisection(probe: Probe) -> Bisection:
         def progress(name: str) -> None:
             current.survey.progress(f"trying {name}", 0, 1)
 
         return Bisection(
-            probe, ends[0], current.index, repository, current.survey.pool.size, progress
+            probe, subject, current.index, repository, current.survey.pool.size, progress
         )
 
     if options.script:
@@ -86,7 +89,7 @@ def _regressions(current: Session, ends: list[Subject]) -> tuple[Results, list[C
     options = current.options
     # One failing case is all that -k needs, and the first few usually hold one.
     for profile in dict.fromkeys(["quick", options.profile] if options.k else [options.profile]):
-        current.survey.complete(ends, profile)
+        current.survey.complete(current.with_controls(ends), profile)
         results = current.results("bisect", ends)
         compare_all(results)
         causes = [cause for cause in results.causes if cause.blocking]
@@ -96,7 +99,7 @@ def _regressions(current: Session, ends: list[Subject]) -> tuple[Results, list[C
         good, bad = (end.build.name for end in ends)
         swapped = any(cause.kind == "fixed" for cause in results.causes)
         hint = "; some fail on the good end only, so swap the two to follow those" * swapped
-        problem = why_nothing_is_proved(results)
+        problem = why_nothing_is_proved(results.subjects)
         raise Unusable(problem or f"no selected check passes on {good} and fails on {bad}{hint}")
     if not options.k and not options.no_explain:
         current.explain(results, ends)  # which merges the causes that prove to be one
@@ -109,4 +112,4 @@ def _explain(current: Session, cause: Cause, good: Subject, bad: Subject) -> Exp
 
     pool = current.survey.pool
     with pool.worker(good) as on_good, pool.worker(bad) as on_bad:
-        return Investigation(cause.example, current.options.seed, on_bad, on_good).explain()
+        return Investigation(cause.example, current.survey.cases, on_bad, on_good).explain()

@@ -3,13 +3,11 @@
 from argparse import Namespace
 from functools import partial
 
-from tconform.commands.session import Session, publish, session, why_nothing_is_proved
+from tconform.commands.session import Session, publish, session
 from tconform.errors import Unusable
 from tconform.harness import accept, specs
-from tconform.harness.builds import Build, prepare
-from tconform.harness.catalog import listed_checks
+from tconform.harness.builds import Build
 from tconform.harness.causes import compare_all
-from tconform.harness.diff import differences
 from tconform.harness.gate import Gate, default_baseline, likeliest_first
 from tconform.render import terminal
 from tconform.results import Results
@@ -20,19 +18,20 @@ def run(options: Namespace) -> int:
     with session(options) as current:
         spec = specs.parse_one(options.candidate, current.index)
         chosen = options.baseline and specs.parse_one(options.baseline, current.index)
-        candidate = prepare(spec, current.index)
-        baseline = prepare(
-            chosen or default_baseline(spec, candidate, current.index), current.index
-        )
-        gate, results = judge(current, baseline, candidate, accepted)
+        (candidate,) = current.builds([spec])
+        (baseline,) = current.builds([chosen or default_baseline(spec, candidate, current.index)])
+        gate = judge(current, baseline, candidate, accepted, fail_fast=options.fail_fast)
+        results = findings(current, gate)
 
-    problem = None if gate.blocks else _why_it_cannot_pass(gate, results)
+    problem = None if gate.blocks else gate.why_it_cannot_pass()
     results.verdict = f"Proves nothing: {problem}" if problem else _verdict(gate, results)
     publish(results, options)
-    for entry in _stale(gate):
+    for entry in gate.stale_entries():
         terminal.say(f"Stale in {options.accept}, since it accepts nothing here: {entry.reason}")
     if gate.blocks:
-        terminal.say("If these changes are intended, put this in a file and pass --accept FILE:\n")
+        terminal.say(
+            "\nIf these changes are intended, put this in a file and pass --accept FILE:\n"
+        )
         terminal.say("\n".join(accept.entry_text(c) for c in results.causes if c.blocking))
     if problem:
         raise Unusable(problem)
@@ -40,16 +39,31 @@ def run(options: Namespace) -> int:
 
 
 def judge(
-    current: Session, baseline: Build, candidate: Build, accepted: list[accept.Entry]
-) -> tuple[Gate, Results]:
-    survey = current.survey
-    survey.checks = likeliest_first(survey.checks, baseline, candidate)
-    before, after = current.subjects([baseline]), current.subjects([candidate])
-    gate = Gate(survey, list(zip(before, after, strict=True)), accepted)
-    gate.run(fail_fast=current.options.fail_fast)
+    current: Session,
+    baseline: Build,
+    candidate: Build,
+    accepted: list[accept.Entry],
+    *,
+    fail_fast: bool,
+) -> Gate:
+    current.survey.checks = likeliest_first(current.survey.checks, baseline, candidate)
+    pairs = zip(current.subjects([baseline]), current.subjects([candidate]), strict=True)
+    gate = Gate(current.survey, list(pairs), accepted)
+    gate.run(fail_fast=fail_fast)
+    return gate
 
-    results = current.results("gate", before + after)
-    compare_all(results, partial(accept.reason_for, accepted))
+
+def findings(current: Session, gate: Gate) -> Results:
+    subjects = [pair[side] for side in (0, 1) for pair in gate.pairs]
+    if current.options.plugin:  # the controls need only run what failed
+        for subject in subjects:
+            ran = current.survey.results.get(subject, {})
+            current.survey.only[subject.control] = {
+                c for c, cases in ran.items() if any(r.failures for r in cases.values())
+            }
+        current.survey.complete([subject.control for subject in subjects])
+    results = current.results("gate", subjects)
+    compare_all(results, partial(accept.reason_for, gate.accepted))
     confirmed = {
         (s.device, s.dtype, check) for (s, check), holds in gate.confirmed.items() if holds
     }
@@ -60,57 +74,17 @@ def judge(
             (cause.device, cause.dtype, c) in confirmed for c in cause.checks
         ):
             cause.blocking, cause.unconfirmed = False, True
-    current.explain(results, before + after)
-    return gate, results
-
-
-def _why_it_cannot_pass(gate: Gate, results: Results) -> str | None:
-    if problem := why_nothing_is_proved(results):
-        return problem
-    if gate.confirmed:
-        _, check = next(iter(gate.confirmed))
-        return f"{check} failed once but not in a fresh process; run again with --fresh"
-    for baseline, candidate in gate.pairs:
-        before, after = (gate.survey.results[subject] for subject in (baseline, candidate))
-        if any(not cases or cases.keys() != after[check].keys() for check, cases in before.items()):
-            return f"results are missing for {candidate.build.name}"
-        if not any(
-            o.status == "pass"
-            for cases in before.values()
-            for r in cases.values()
-            for o in r.comparisons
-        ):
-            return f"no selected comparison passes on the baseline {baseline.build.name}"
-    return None
+    current.explain(results, subjects)
+    return results
 
 
 def _verdict(gate: Gate, results: Results) -> str:
     baseline, candidate = (subject.build.name for subject in gate.pairs[0])
     if not gate.blocks:
-        return f"Passed: {candidate} breaks nothing that {baseline} gets right" + (
-            ", beyond what was accepted." if any(c.accepted for c in results.causes) else "."
-        )
+        but = ", beyond what was accepted" * any(cause.accepted for cause in results.causes)
+        return f"Passed: {candidate} breaks nothing that {baseline} gets right{but}."
     checks = len({change.check for change in results.changes if change.blocking})
-    rest = " Stopped early, so there may be more." if gate.stopped_early else ""
+    rest = " Stopped early, so there may be more." * gate.stopped_early
     return (
         f"Blocked: {candidate} against {baseline}; checks with a blocking change: {checks}.{rest}"
     )
-
-
-def _stale(gate: Gate) -> list[accept.Entry]:
-    """List the entries that accept nothing, although checks that they name were run."""
-    if gate.stopped_early or gate.survey.problems:
-        return []
-    found = [
-        difference
-        for baseline, candidate in gate.pairs
-        for check, before in gate.survey.results[baseline].items()
-        for difference in differences(check, before, gate.survey.results[candidate][check])
-        if difference.blocking
-    ]
-    left_out = listed_checks().keys() - {check.id for check in gate.survey.checks}
-    return [
-        entry
-        for entry in gate.accepted
-        if not any(map(entry.covers, found)) and not any(map(entry.names, left_out))
-    ]

@@ -2,10 +2,11 @@
 
 from argparse import Namespace
 
-from tconform.commands.session import publish, session, why_nothing_is_proved
+from tconform.commands.plugged import add_answer
+from tconform.commands.session import publish, session
+from tconform.harness.tally import trouble, why_nothing_is_proved
 from tconform.errors import Unusable
 from tconform.harness import specs
-from tconform.harness.builds import prepare_all
 from tconform.harness.causes import compare_all
 from tconform.results import Results
 
@@ -17,21 +18,22 @@ def run(options: Namespace) -> int:
         if options.shard:
             number, count = options.shard
             current.survey.checks = current.survey.checks[number - 1 :: count]
-        subjects = current.subjects(prepare_all(parsed, current.index))
-        current.survey.complete(subjects)
+        subjects = current.subjects(current.builds(parsed))
+        current.survey.complete(current.with_controls(subjects))
         results = current.results("matrix", subjects)
         results.shards = options.shard and ([number], count)
         compare_all(results)
         current.explain(results, subjects)
+        if options.plugin and not options.shard:
+            are_releases = all(isinstance(spec, specs.Release) for spec in parsed)
+            add_answer(current, results, subjects, are_releases)
     return conclude(results, options)
 
 
 def conclude(results: Results, options: Namespace) -> int:
-    problem = why_nothing_is_proved(results)
-    if results.shards and not any(
-        subject.problem or subject.errors for subject in results.subjects
-    ):
-        problem = None  # the other shards may hold the supported checks
+    # One shard may hold no supported check while others do.
+    problem = (trouble if results.shards else why_nothing_is_proved)(results.subjects)
+    problem = problem or trouble(results.controls)
     results.verdict = f"Proves nothing: {problem}" if problem else _survey_verdict(results)
     publish(results, options)
     if problem:

@@ -3,11 +3,11 @@
 from argparse import Namespace
 from contextlib import ExitStack
 
-from tconform.commands.session import session, why_nothing_is_proved
+from tconform.commands.session import session
+from tconform.harness.tally import why_nothing_is_proved
 from tconform.errors import Unusable
 from tconform.explain.finding import Investigation
 from tconform.harness import specs
-from tconform.harness.builds import prepare_all
 from tconform.harness.causes import compare_all
 from tconform.outcomes import ENDING, Outcome
 from tconform.render import folder, terminal
@@ -21,7 +21,7 @@ def run(options: Namespace) -> int:
         current.settings = current.settings[:1]
         texts = [options.good, options.spec] if options.good else [options.spec]
         parsed = [specs.parse_one(text, current.index) for text in texts]
-        subjects = current.subjects(prepare_all(parsed, current.index))
+        subjects = current.subjects(current.builds(parsed))
         for profile in dict.fromkeys(["quick", options.profile]):
             current.survey.complete(subjects, profile)
             results = current.results("repro", subjects)
@@ -30,11 +30,11 @@ def run(options: Namespace) -> int:
         else:
             passes = f" and passes on {options.good}" if options.good else ""
             raise Unusable(
-                why_nothing_is_proved(results)
+                why_nothing_is_proved(results.subjects)
                 or f"no selected check fails on {options.spec}{passes}"
             )
         *good, bad = (workers.enter_context(current.survey.pool.worker(s)) for s in subjects)
-        explanation = Investigation(found, options.seed, bad, *good or [None]).explain()
+        explanation = Investigation(found, current.survey.cases, bad, *good or [None]).explain()
 
     if not explanation.reproducer:
         raise Unusable(

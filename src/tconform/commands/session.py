@@ -2,16 +2,19 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import groupby, product
+from pathlib import Path
 
 from tconform.errors import Unusable
 from tconform.explain.causes import explained
-from tconform.harness import catalog
-from tconform.harness.builds import Build
+from tconform.harness import catalog, own_model
+from tconform.harness.builds import Build, prepare, with_extras
+from tconform.harness.specs import Spec
+from tconform.plugins import blame, project
 from tconform.harness.host import has_cuda, require_torch
 from tconform.harness.index import Index
 from tconform.harness.pool import Pool
@@ -29,16 +32,35 @@ class Session:
     survey: Survey
     settings: list[tuple[str, str]]  # each device with each dtype
 
+    def builds(self, specs: Sequence[Spec]) -> list[Build]:
+        def build(spec: Spec) -> Build:
+            return with_extras(prepare(spec, self.index), self.options.extras or [], self.index)
+
+        with ThreadPoolExecutor(4) as pool:
+            return list(pool.map(build, specs))
+
     def subjects(self, builds: list[Build]) -> list[Subject]:
-        return [Subject(build, *setting) for build, setting in product(builds, self.settings)]
+        plugin = self.options.plugin and self.options.plugin.absolute()
+        return [
+            Subject(b, *setting, plugin, bool(plugin))
+            for b, setting in product(builds, self.settings)
+        ]
+
+    def with_controls(self, subjects: list[Subject]) -> list[Subject]:
+        return list(dict.fromkeys(one for s in subjects for one in (s, s.control)))
 
     def results(self, command: str, subjects: list[Subject]) -> Results:
-        return Results(
+        results = Results(
             command=command,
             seed=self.options.seed,
             profile=self.options.profile,
             subjects=[subject_result(self.survey, subject) for subject in subjects],
         )
+        if self.options.plugin:
+            results.controls = [subject_result(self.survey, s.control) for s in subjects]
+            for subject, control in zip(results.subjects, results.controls, strict=True):
+                blame.assign(subject, control)
+        return results
 
     def explain(self, results: Results, subjects: list[Subject]) -> None:
         if self.options.no_explain:
@@ -47,6 +69,8 @@ class Session:
         steps = [list(causes) for _, causes in groupby(results.causes, lambda cause: cause.step)]
 
         def explain_step(causes: list[Cause]) -> list[Cause]:
+            if not any(cause.blocking for cause in causes):
+                return causes
             step = causes[0]
             good, bad = (named[name, step.device, step.dtype] for name in (step.before, step.after))
             return explained(causes, self.survey, good, bad)
@@ -59,19 +83,51 @@ class Session:
 def session(options: Namespace) -> Iterator[Session]:
     """Check the shared options, then keep workers and a progress display until the end."""
     require_torch()
+    _fill_from_project(options)
+    if options.plugin:
+        project.check_plugin(options.plugin)
     if getattr(options, "out", None):
         folder.check_writable(options.out)
     devices = options.device or (["cpu", "cuda"] if has_cuda() else ["cpu"])
     if "cuda" in devices and not has_cuda():
         raise Unusable("--device cuda was asked for, but this torch finds no GPU")
-    checks = catalog.select(options.k, options.family or [])
+    config = None
+    if options.config:
+        shrunk = own_model.shrink(own_model.fetch(options.config), options.config)
+        config = shrunk.text
+        terminal.say(shrunk.account)
+    checks = catalog.select(options.k, options.family or [], config)
+    families = tuple(dict.fromkeys(check.family for check in checks))
     settings = list(dict.fromkeys(product(devices, options.dtype or ["float32"])))
-    pool = Pool(options.jobs or default_jobs(), options.time_limit)
+    pool = Pool(options.jobs or default_jobs(), options.time_limit, families)
     with closing(pool), terminal.progress() as progress:
         survey = Survey(
-            pool, catalog.Cases(options.seed), checks, options.profile, options.fresh, progress
+            pool,
+            catalog.Cases(options.seed, config),
+            checks,
+            options.profile,
+            options.fresh,
+            progress,
         )
         yield Session(options, index_of(options), survey, settings)
+
+
+def _fill_from_project(options: Namespace) -> None:
+    """Take what the command line leaves open from [tool.tconform] in the working folder."""
+
+    def listed(value: list[str] | str | None) -> list[str] | None:
+        return [value] if isinstance(value, str) else value
+
+    settings = project.settings(Path.cwd())
+    defaults = {
+        "plugin": settings.plugin and Path(settings.plugin),
+        "extras": listed(settings.with_),
+        "specs": listed(settings.releases),
+        "family": listed(settings.family),
+        "k": None if getattr(options, "script", None) else settings.k,
+        "config": settings.config,
+    }
+    vars(options).update({k: v for k, v in defaults.items() if not getattr(options, k, None)})
 
 
 def index_of(options: Namespace) -> Index:
@@ -81,20 +137,6 @@ def index_of(options: Namespace) -> Index:
 def default_jobs() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(usable or 1, 16)
-
-
-def why_nothing_is_proved(results: Results) -> str | None:
-    for subject in results.subjects:
-        if subject.problem:
-            return subject.problem
-        if errors := subject.errors:
-            check, ending = errors[0]
-            return (
-                f"{check} could not be run on {subject.label}: {ending.detail} {ending.raised_in}"
-            )
-    if all(check.status == "unsupported" for s in results.subjects for check in s.checks):
-        return "no selected check is supported, so none ran"
-    return None
 
 
 def publish(results: Results, options: Namespace) -> None:

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 
 from tconform.explain.sources import functions_in
-from tconform.harness.catalog import suites_digest
 from tconform.harness.diff import signature
 from tconform.files import digest, write_whole
 from tconform.harness.host import host_digest
@@ -17,13 +16,11 @@ from tconform.results import Cause
 
 
 def explained(causes: list[Cause], survey: Survey, good: Subject, bad: Subject) -> list[Cause]:
-    if not any(cause.blocking for cause in causes):
-        return causes
     ours = [path.read_bytes() for path in sorted((PACKAGE / "explain").glob("*.py"))]
     builds = [good.build.digest, bad.build.digest]
-    key = digest([causes, builds, survey.cases.seed, suites_digest(), host_digest(), ours])
+    key = digest([causes, builds, survey.cases.key, host_digest(), ours])
     saved = cache_folder("explanations") / f"{key}.json"
-    if survey.fresh or not saved.exists():
+    if survey.fresh or bad.plugin or not saved.exists():
         with survey.pool.worker(good) as on_good, survey.pool.worker(bad) as on_bad:
             with ThreadPoolExecutor() as starting:
                 list(starting.map(Worker.start, (on_good, on_bad)))
@@ -45,7 +42,7 @@ def _explain(causes: list[Cause], survey: Survey, good: Worker, bad: Worker) -> 
             if not twin.known:
                 twin.title = f"a change in {twin.explanation.suspects[0].function.name}"
         else:
-            cause.explanation = Investigation(cause.example, survey.cases.seed, bad, good).explain()
+            cause.explanation = Investigation(cause.example, survey.cases, bad, good).explain()
             kept.append(cause)
     return kept
 

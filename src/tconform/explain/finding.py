@@ -5,16 +5,18 @@ import re
 import textwrap
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from tconform.cases import encoding
 from tconform.cases.prompts import Case
 from tconform.checking import sampling
-from tconform.checking.checks import all_checks
 from tconform.explain import suspects
 from tconform.explain.words import describe
+from tconform.harness.catalog import Cases
 from tconform.harness.diff import signature
 from tconform.harness.worker import Worker, hung
 from tconform.outcomes import ENDING, CaseResult, Outcome
-from tconform.protocol import Function, Observed
+from tconform.protocol import Contrast, Function, Observed
 from tconform.results import SIGNATURE, Difference, Explanation, Suspect
 
 SHRINK_ATTEMPTS = 70
@@ -23,12 +25,12 @@ SHRINK_ATTEMPTS = 70
 @dataclass
 class Investigation:
     found: Difference
-    seed: int
+    cases: Cases
     bad: Worker
     good: Worker | None
 
     def explain(self) -> Explanation:
-        found, check = self.found, all_checks()[self.found.check]
+        found, check = self.found, self.cases.check(self.found.check)
         attempts = 0 if hung(found.now) else SHRINK_ATTEMPTS
         comparisons: dict[Case, str] = {}
 
@@ -37,11 +39,11 @@ class Investigation:
                 comparisons[case] = comparison
             return case in comparisons
 
-        case = sampling.shrink(check, self.seed, found.number, shows, attempts)
+        case = sampling.shrink(check, self.cases.seed, found.number, shows, attempts)
         text, comparison = encoding.to_json(case), comparisons.get(case, found.comparison)
         on_good = self.good and self.good.observe(check.id, text, comparison)
         on_bad = (
-            Observed(CaseResult([], found.now), "", [], [])
+            Observed(CaseResult([], found.now))
             if hung(found.now)
             else self.bad.observe(check.id, text, comparison)
         )
@@ -58,6 +60,7 @@ class Investigation:
             words=words,
             comparison=comparison,
             failure=failure,
+            contrast=_contrast(on_bad, comparison),
             departure=_departure(on_bad, on_good, failure),
             reproducer=wrote.script and self._heading(check.promise, words, failure) + wrote.script,
             suspects=self._suspects(text, comparison, on_good, on_bad) if on_good else [],
@@ -121,6 +124,15 @@ class Investigation:
         return f"# {SIGNATURE}, from {self.found.check}\n#\n{comments}\n"
 
 
+def _contrast(observed: Observed, comparison: str) -> Contrast | None:
+    """Where a comparison covers one position only, plot it beside those of the other steps."""
+    contrast = observed.contrast
+    if contrast is None or len(contrast.errors) > 1:
+        return contrast
+    alike = [o for o in observed.result.comparisons if _shape(o.comparison) == _shape(comparison)]
+    return replace(contrast, axis="step", errors=list(enumerate(o.error for o in alike)))
+
+
 def _departure(on_bad: Observed, on_good: Observed | None, failure: Outcome) -> str:
     """Say where things first go wrong, leaving out what goes wrong on the good build as well."""
     shared = set(on_good.departures) if on_good else set()
@@ -138,7 +150,8 @@ def _said(outcome: Outcome) -> str:
 
 
 def _shape(comparison: str) -> str:
-    return re.sub(r"\d+", "", comparison)
+    """Return a comparison's name without what shrinking may change: its numbers and its phase."""
+    return re.sub(r"\d+(, [a-z ]+(?=:))?", "", comparison)
 
 
 def _printable(text: str) -> str:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from tconform.syntax import parse
+
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -28,7 +30,7 @@ def functions_in(file: Path) -> dict[str, Source]:
         return {}
     text = file.read_text(encoding="utf-8")
     lines = text.split("\n")
-    return {name: _source(node, lines) for name, node in definitions(ast.parse(text))}
+    return {name: _source(node, lines) for name, node in definitions(parse(text))}
 
 
 def definitions(scope: ast.AST, prefix: str = "") -> Iterator[tuple[str, Definition]]:

@@ -1,7 +1,6 @@
 """Accept files: changes that are intended, each with its reason."""
 
 import json
-import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -9,10 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from tconform.errors import Unusable
+from tconform.files import read_toml
 from tconform.outcomes import Status
 from tconform.results import Cause, Difference
-
-SIZE_LIMIT = 8 * 2**20
 
 
 class Entry(Struct, frozen=True, forbid_unknown_fields=True):
@@ -33,15 +31,9 @@ class _File(Struct, forbid_unknown_fields=True):
 
 
 def load(path: Path) -> list[Entry]:
-    if path.stat().st_size > SIZE_LIMIT:
-        raise Unusable(
-            f"{path} is larger than {SIZE_LIMIT >> 20} MiB, the limit for an accept file"
-        )
     try:
-        entries = msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), _File).accept
-    except UnicodeDecodeError:
-        raise Unusable(f"{path} is not UTF-8, as TOML must be; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as problem:
+        entries = msgspec.convert(read_toml(path), _File).accept
+    except msgspec.ValidationError as problem:
         raise Unusable(f"{path} is not an accept file: {problem}") from None
     for number, entry in enumerate(entries, start=1):
         if not entry.reason.strip():

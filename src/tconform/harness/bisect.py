@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from packaging.version import Version
 
 from tconform.errors import Unusable
-from tconform.harness.builds import prepare
 from tconform.harness.git import Repository
 from tconform.harness.index import Index
 from tconform.harness.process import Subject
@@ -21,7 +20,7 @@ Probe = Callable[[Subject], Answer]
 @dataclass
 class Bisection:
     probe: Probe
-    like: Subject  # gives the device and dtype
+    subject: Callable[[Spec], Subject]
     index: Index
     repository: Repository | None
     width: int
@@ -41,9 +40,6 @@ class Bisection:
         elif not self.stages:
             self._search("build", [older, newer])
         return (older, newer) if self.ask(older).verdict == "good" else (newer, older)
-
-    def subject(self, spec: Spec) -> Subject:
-        return replace(self.like, build=prepare(spec, self.index))
 
     def ask(self, spec: Spec) -> Answer:
         if spec not in self.answers:

@@ -2,8 +2,7 @@
 
 import ast
 import re
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tconform.errors import Unusable
@@ -11,6 +10,7 @@ from tconform.harness import git, overlays, trees
 from tconform.files import digest
 from tconform.harness.index import Index
 from tconform.harness.specs import Commit, Folder, Installed, Release, Remote, Spec, Wheel
+from tconform.syntax import parse
 
 # What a bare package is taken to need, as far as its own table of versions lists them.
 USUAL_DEPENDENCIES = (
@@ -28,11 +28,6 @@ class Build:
     commit: str | None = None
     packages: dict[str, str] = field(default_factory=dict, compare=False)
     substitutions: list[str] = field(default_factory=list, compare=False)
-
-
-def prepare_all(specs: list[Spec], index: Index) -> list[Build]:
-    with ThreadPoolExecutor(4) as pool:
-        return list(pool.map(lambda spec: prepare(spec, index), specs))
 
 
 def prepare(spec: Spec, index: Index) -> Build:
@@ -58,6 +53,21 @@ def prepare(spec: Spec, index: Index) -> Build:
     if not (root / "transformers/__init__.py").is_file():
         raise Unusable(f"{spec.name} holds no transformers package")
     return on_dependencies(spec.name, root, index, requirements, commit)
+
+
+def with_extras(build: Build, wanted: list[str], index: Index) -> Build:
+    """Add the user's packages, without moving transformers, its dependencies or torch."""
+    if not wanted:
+        return build
+    folder = overlays.extras_folder(wanted, ["transformers", "torch", *build.packages], index)
+    packages = build.packages | overlays.packages_in(folder)
+    folders = (*build.folders, folder)
+    return replace(
+        build,
+        folders=folders,
+        packages=packages,
+        digest=digest([build.digest, folder.name, packages]),
+    )
 
 
 def on_dependencies(
@@ -99,7 +109,7 @@ def _requirements(name: str, root: Path) -> list[str]:
     if not table_file.exists():
         return []
     try:
-        statements = ast.parse(table_file.read_bytes()).body
+        statements = parse(table_file.read_bytes()).body
         (table,) = (ast.literal_eval(s.value) for s in statements if isinstance(s, ast.Assign))
     except (SyntaxError, ValueError) as problem:
         raise Unusable(f"{name}: cannot read {table_file.name}: {problem}") from None

@@ -1,10 +1,13 @@
 """The checks and their cases. Both are worked out once and kept, so a later run needs no torch."""
 
 import hashlib
+import json
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
@@ -13,8 +16,13 @@ from tconform.errors import Unusable
 from tconform.files import digest, write_whole
 from tconform.harness.host import require_torch
 from tconform.harness.shelf import Shelf
+from tconform.model.families import FAMILIES
+from tconform.model.reading import read
 from tconform.paths import FIXTURES, PACKAGE, SUITES, cache_folder
 from tconform.selection import Expression
+
+if TYPE_CHECKING:
+    from tconform.checking.checks import Check
 
 # Everything that a worker runs, and so everything of ours that a result depends on.
 WORKER_CODE = ("model", "reference", "cases", "checking", "subject", "outcomes.py", "protocol.py")
@@ -47,40 +55,53 @@ def suites_digest() -> str:
 
 
 @cache
-def listed_checks() -> dict[str, Listed]:
-    saved = cache_folder("cases") / f"{suites_digest()}.json"
+def listed_checks(config: str | None = None) -> dict[str, Listed]:
+    """List the checks that apply: to each family, or to the user's own model."""
+    saved = cache_folder("cases") / f"{digest([suites_digest(), config])}.json"
     if not saved.exists():
         require_torch()
-        from tconform.checking.checks import all_checks
+        from tconform.checking import checks, sampling
 
+        own = config and read(json.loads(config)).family
         listed = [
-            Listed(c.id, c.parameters["family"], c.weight, c.promise) for c in all_checks().values()
+            Listed(check.id, check.parameters["family"], check.weight, check.promise)
+            for check in checks.all_checks().values()
+            if own in {None, check.parameters["family"]}
+            and sampling.applies(replace(check, config=config))
         ]
         write_whole(saved, msgspec.json.encode(listed))
     return {c.id: c for c in msgspec.json.decode(saved.read_bytes(), type=list[Listed])}
 
 
-def select(expression: str | None, families: Sequence[str] = ()) -> list[Listed]:
-    checks = list(listed_checks().values())
-    known = sorted({check.family for check in checks})
-    if unknown := set(families) - {*known, "all"}:
-        raise Unusable(f"unknown family {unknown.pop()!r}; choose from {', '.join(known)}")
-    if families and "all" not in families:
-        checks = [check for check in checks if check.family in families]
-    if expression and expression.strip():
-        wanted = Expression(expression)
-        checks = [check for check in checks if wanted.within(check.id)]
+def select(
+    expression: str | None, families: Sequence[str] = (), config: str | None = None
+) -> list[Listed]:
+    if unknown := set(families) - {*FAMILIES, "all"}:
+        raise Unusable(
+            f"unknown family {unknown.pop()!r}; choose from {', '.join(FAMILIES)} or all"
+        )
+    usual = [name for name, family in FAMILIES.items() if family.usual or config]
+    wanted = FAMILIES if "all" in families else families or usual
+    checks = [check for check in listed_checks(config).values() if check.family in wanted]
     if not checks:
-        raise Unusable(f"-k {expression!r} selects no check; `tconform checks` lists them")
+        raise Unusable("--family leaves out the family of --config")
+    if expression and expression.strip():
+        selected = Expression(expression)
+        checks = [check for check in checks if selected.within(check.id)]
+    if not checks:
+        raise Unusable(
+            f"-k {expression!r} selects no check of {', '.join(wanted)}; see `tconform checks`"
+        )
     return checks
 
 
 class Cases:
     """The cases of one seed. Every subject is given these same ones."""
 
-    def __init__(self, seed: int):
-        self.seed = seed
-        self._shelf = Shelf(cache_folder("cases") / f"{suites_digest()}-{seed}.db", Drawn)
+    def __init__(self, seed: int, config: str | None = None):
+        self.seed, self.config = seed, config
+        self.key = digest([suites_digest(), seed, config])
+        self._shelf = Shelf(cache_folder("cases") / f"{self.key}.db", Drawn)
         self._drawn: dict[str, list[Drawn]] = {}
         self._lock = threading.Lock()
 
@@ -96,9 +117,14 @@ class Cases:
     def nth(self, check: str, number: int) -> Drawn:
         return self.first(check, number + 1)[number]
 
+    def check(self, name: str) -> "Check":
+        from tconform.checking.checks import all_checks  # imports torch
+
+        return replace(all_checks()[name], config=self.config)
+
     def _draw(self, check: str, number: int) -> Drawn:
         from tconform.cases import encoding
-        from tconform.checking import checks, sampling
+        from tconform.checking import sampling
 
-        case = sampling.draw(checks.all_checks()[check], self.seed, number)
+        case = sampling.draw(self.check(check), self.seed, number)
         return Drawn(encoding.to_json(case), frozenset(encoding.traits(case)))

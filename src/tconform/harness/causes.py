@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import get_args
 
+from msgspec.structs import replace
+
 from tconform import ledger
 from tconform.errors import Unusable
 from tconform.harness.diff import differences, signature
@@ -33,6 +35,21 @@ def compare_all(results: Results, accepted: Acceptance = _nothing_accepted) -> N
         changes, causes = compare(before, after, accepted)
         results.changes += changes
         results.causes += causes
+    results.causes += _between_devices(results.subjects)
+    name_issues(results)
+
+
+def _between_devices(subjects: list[SubjectResult]) -> Iterator[Cause]:
+    """Compare each GPU run with the same build's on the CPU. That blocks nothing."""
+    on_cpu = {(s.name, s.dtype): s for s in subjects if s.device == "cpu" and not s.problem}
+    for subject in subjects:
+        if subject.device != "cpu" and (before := on_cpu.get((subject.name, subject.dtype))):
+            for cause in compare(replace(before, name=f"{before.name} on the CPU"), subject)[1]:
+                if cause.blocking or cause.kind == "fixed":
+                    yield replace(cause, blocking=False)
+
+
+def name_issues(results: Results) -> None:
     named = {
         title for subject in results.subjects for check in subject.checks for title in check.issues
     }

@@ -3,19 +3,21 @@
 import filecmp
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import product
 
 from packaging.version import InvalidVersion, Version
 
 from tconform.errors import Unusable
 from tconform.harness import accept
 from tconform.harness.builds import Build
-from tconform.harness.catalog import Listed
+from tconform.harness.catalog import Listed, listed_checks
 from tconform.harness.diff import differences
 from tconform.harness.index import Index
 from tconform.harness.overlays import is_installed
 from tconform.harness.process import Subject
 from tconform.harness.specs import Installed, Release, Spec
 from tconform.harness.survey import Survey
+from tconform.harness.tally import subject_result, trouble, why_nothing_is_proved
 from tconform.harness.worker import hung
 from tconform.results import Difference
 
@@ -83,21 +85,59 @@ class Gate:
     def blocks(self) -> bool:
         return any(self.confirmed.values())
 
+    @property
+    def first_blocker(self) -> Difference | None:
+        baselines = {candidate: baseline for baseline, candidate in self.pairs}
+        confirmed = (key for key, holds in self.confirmed.items() if holds)
+        return next((self.unaccepted(baselines[s], s, check)[0] for s, check in confirmed), None)
+
+    def why_it_cannot_pass(self) -> str | None:
+        """With nothing blocking, say what still keeps the run from showing the candidate sound."""
+        before, after = (
+            [subject_result(self.survey, s) for s in side] for side in zip(*self.pairs, strict=True)
+        )
+        if problem := trouble(before) or why_nothing_is_proved(after):
+            return problem
+        for _, check in self.confirmed:
+            return f"{check} failed once but not in a fresh process; run again with --fresh"
+        for baseline, candidate in self.pairs:
+            old, new = (self.survey.results[subject] for subject in (baseline, candidate))
+            if any(not cases or cases.keys() != new[check].keys() for check, cases in old.items()):
+                return f"results are missing for {candidate.build.name}"
+        return None
+
+    def stale_entries(self) -> list[accept.Entry]:
+        """List the accepted entries that cover nothing, although all that they name was run."""
+        if self.stopped_early or self.survey.problems:
+            return []
+        checks = [check.id for check in self.survey.checks]
+        found = [d for pair in self.pairs for c in checks for d in self._differences(*pair, c)]
+        left_out = listed_checks().keys() - checks
+        return [
+            entry
+            for entry in self.accepted
+            if not any(d.blocking and entry.covers(d) for d in found)
+            and not any(map(entry.names, left_out))
+        ]
+
     def run(self, *, fail_fast: bool) -> None:
         # Most faults show in the first cases of some check, so look at all of those first.
         for profile in dict.fromkeys(["quick", self.survey.profile] if fail_fast else [None]):
             while self._run_until_alarmed(profile, fail_fast=fail_fast):
-                self._confirm_all(fail_fast=True)
+                self._confirm_all()
                 if self.blocks:
                     self.stopped_early = True
                     return
-        self._confirm_all(fail_fast=False)
+        self._confirm_all()
 
     def unaccepted(self, baseline: Subject, candidate: Subject, check: str) -> list[Difference]:
+        return self._blocking(self._differences(baseline, candidate, check))
+
+    def _differences(self, baseline: Subject, candidate: Subject, check: str) -> list[Difference]:
         before, after = (
             self.survey.results.get(s, {}).get(check, {}) for s in (baseline, candidate)
         )
-        return self._blocking(differences(check, before, after))
+        return differences(check, before, after)
 
     def _blocking(self, found: list[Difference]) -> list[Difference]:
         return [d for d in found if d.blocking and not accept.reason_for(self.accepted, d)]
@@ -115,15 +155,11 @@ class Gate:
                             return True
         return False
 
-    def _confirm_all(self, *, fail_fast: bool) -> None:
-        for baseline, candidate in self.pairs:
-            for check in self.survey.checks:
-                found = self.unaccepted(baseline, candidate, check.id)
-                if found and (candidate, check.id) not in self.confirmed:
-                    if not (fail_fast and self.blocks):
-                        self.confirmed[candidate, check.id] = self._confirm(
-                            baseline, candidate, found[0]
-                        )
+    def _confirm_all(self) -> None:
+        for (baseline, candidate), check in product(self.pairs, self.survey.checks):
+            found = self.unaccepted(baseline, candidate, check.id)
+            if found and (candidate, check.id) not in self.confirmed:
+                self.confirmed[candidate, check.id] = self._confirm(baseline, candidate, found[0])
 
     def _confirm(self, baseline: Subject, candidate: Subject, found: Difference) -> bool:
         """Replay the case in a fresh process; failing that, the check, for a fault with a memory."""

@@ -3,6 +3,7 @@
 import hashlib
 import sys
 import sysconfig
+import time
 from collections.abc import Callable
 from importlib.metadata import distributions
 from pathlib import Path
@@ -22,6 +23,7 @@ from tconform.paths import cache_folder
 STAND_INS = {"tokenizers": "tokenizers>=0.21,<0.22", "numpy": "numpy>=2"}
 PORTABLE_FROM = {"tokenizers": Version("0.21"), "numpy": Version("2")}
 NO_WHEELS = ("No solution found", "No matching distribution", "ResolutionImpossible")
+UV = find_uv_bin()  # not later, in a thread: it relies on sysconfig, which is not thread-safe
 SUBSTITUTIONS = "substitutions.txt"
 
 
@@ -51,6 +53,32 @@ def dependency_folder(requirements: list[str], index: Index) -> Path:
         (target / SUBSTITUTIONS).write_text("\n".join(swapped))
 
     key = digest([sorted(requirements), sys.implementation.cache_tag, sysconfig.get_platform()])
+    return made_once(cache_folder("dependencies") / key, fill)
+
+
+def extras_folder(wanted: list[str], provided: list[str], index: Index) -> Path:
+    """Install the user's requirements, or files of them, leaving the provided packages as they are."""
+    files = {
+        text: Path(text).absolute()
+        for text in wanted
+        if Path(text).is_file() and not text.endswith(".whl")
+    }
+    local = {
+        text: Path(text).absolute() for text in wanted if Path(text).exists() and text not in files
+    }
+    arguments = [
+        f"--requirement={files[t]}" if t in files else str(local.get(t, t)) for t in wanted
+    ]
+
+    def fill(target: Path) -> None:
+        (excludes := target / "excludes.txt").write_text("\n".join(provided))
+        _install(target, index, f"--excludes={excludes}", *arguments)
+
+    # A local package may have been edited since, so it is installed anew each time.
+    contents = [[file.read_bytes() for file in files.values()], local and time.time_ns()]
+    key = digest(
+        [arguments, contents, provided, sys.implementation.cache_tag, sysconfig.get_platform()]
+    )
     return made_once(cache_folder("dependencies") / key, fill)
 
 
@@ -101,8 +129,8 @@ def _install(target: Path, index: Index, *arguments: str) -> None:
     environment = {"UV_DEFAULT_INDEX": index.url} if index.url and not index.wheelhouse else {}
     names = [argument for argument in arguments if not argument.startswith("-")]
     run_tool(
-        f"install {names[0] if len(names) == 1 else 'the dependencies of transformers'}",
-        *(find_uv_bin(), "pip", "install", "--quiet", "--only-binary", ":all:"),
+        f"install {' '.join(names)[:80] or 'the requirements'}",
+        *(UV, "pip", "install", "--quiet", "--only-binary", ":all:"),
         # The user's own project, with its constraints, has no say in an overlay.
         *("--directory", target, "--python", sys.executable, "--target", target),
         *source,

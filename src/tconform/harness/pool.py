@@ -28,8 +28,8 @@ class Job:
 class Pool:
     """Lends workers, and keeps the latest ones warm for whatever follows."""
 
-    def __init__(self, size: int, time_limit: int):
-        self.size, self.time_limit = size, time_limit
+    def __init__(self, size: int, time_limit: int, families: tuple[str, ...]):
+        self.size, self.time_limit, self.families = size, time_limit, families
         self.greetings: dict[Subject, Ready] = {}
         self._idle: list[Worker] = []
         self._lent: set[Worker] = set()
@@ -39,7 +39,7 @@ class Pool:
     def worker(self, subject: Subject) -> Iterator[Worker]:
         with self._lock:
             warm = [worker for worker in self._idle if worker.subject == subject]
-            worker = warm[0] if warm else Worker(subject, self.time_limit)
+            worker = warm[0] if warm else Worker(subject, self.time_limit, self.families)
             self._idle = [other for other in self._idle if other is not worker]
             self._lent.add(worker)
         try:

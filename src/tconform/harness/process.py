@@ -7,7 +7,8 @@ import sys
 import tempfile
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import msgspec
 
@@ -33,11 +34,25 @@ class Subject:
     build: Build
     device: str = "cpu"
     dtype: str = "float32"
+    plugin: Path | None = None
+    shares_host: bool = False  # a plug-in, and so its control, may use the user's own packages
 
-    def launch(self, time_limit: int) -> Launch:
-        build, folders = self.build, list(map(str, self.build.folders))
-        substituted = bool(build.substitutions)
-        return Launch(str(build.package), folders, substituted, self.device, self.dtype, time_limit)
+    @property
+    def control(self) -> "Subject":
+        return replace(self, plugin=None)
+
+    def launch(self, time_limit: int, families: tuple[str, ...] = ()) -> Launch:
+        return Launch(
+            package=str(self.build.package),
+            own_folders=list(map(str, self.build.folders)),
+            substituted=bool(self.build.substitutions),
+            device=self.device,
+            dtype=self.dtype,
+            families=families,
+            plugin=self.plugin and str(self.plugin),
+            shares_host=self.shares_host,
+            time_limit=time_limit,
+        )
 
 
 def command(module: str, launch: Launch, *arguments: str) -> list[str]:

@@ -1,13 +1,15 @@
 """Get the result of every selected case on every subject, running only what is not yet known."""
 
+import dataclasses
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from tconform.errors import Unusable
-from tconform.harness.catalog import Cases, Listed, suites_digest
+from tconform.harness.catalog import Cases, Listed
 from tconform.files import digest
 from tconform.harness.host import host_digest
 from tconform.harness.pool import Job, Pool
@@ -16,7 +18,7 @@ from tconform.harness.shelf import Shelf
 from tconform.harness.worker import died
 from tconform.outcomes import CaseResult
 from tconform.paths import cache_folder
-from tconform.profiles import case_count
+from tconform.profiles import case_count, runs_in
 
 Progress = Callable[[str, int, int], None]  # what is running, cases done, cases in all
 
@@ -29,6 +31,7 @@ class Survey:
     profile: str
     fresh: bool = False
     progress: Progress = lambda _name, _done, _total: None
+    only: dict[Subject, set[str]] = field(default_factory=dict)  # narrows the checks for a subject
     results: dict[Subject, dict[str, dict[int, CaseResult]]] = field(default_factory=dict)
     problems: dict[Subject, str] = field(default_factory=dict)  # why a subject would not start
 
@@ -47,9 +50,13 @@ class Survey:
         jobs = []
         for subject, shelf in shelves.items():
             known = self.results.setdefault(subject, {})
-            for check, count in counts.items():
-                stored = {} if self.fresh else shelf.get(check, count)
-                known[check] = stored | known.get(check, {})
+            wanted = self.only.get(subject, counts)
+            for check in (
+                c for c in counts if c in wanted and runs_in(c, self.profile, subject.device)
+            ):
+                count, so_far = counts[check], known.get(check, {})
+                stored = {} if self.fresh or len(so_far) >= count else shelf.get(check, count)
+                known[check] = stored | so_far
                 if stored:
                     yield Job(subject, check, sorted(stored))
                 if missing := [number for number in range(count) if number not in known[check]]:
@@ -75,7 +82,7 @@ class Survey:
         """A device-side assert says nothing of its cause. The same case on the CPU does."""
         if not result.poisoned or job.subject.device == "cpu":
             return result
-        with self.pool.worker(Subject(job.subject.build, "cpu", job.subject.dtype)) as worker:
+        with self.pool.worker(dataclasses.replace(job.subject, device="cpu")) as worker:
             (replayed,) = worker.run(job.check, [self.cases.nth(job.check, number).json])
         on_cpu = replayed.ending.detail if replayed.status == "crash" else replayed.status
         detail = f"{result.ending.detail[:120]}; on the CPU: {on_cpu}"
@@ -83,6 +90,8 @@ class Survey:
         return CaseResult(result.comparisons, ending)
 
     def _shelf(self, subject: Subject) -> Shelf[CaseResult]:
-        settings = [subject.device, subject.dtype, self.cases.seed]
-        key = digest([subject.build.digest, suites_digest(), host_digest(), settings])
+        if subject.plugin:  # nobody can list all the code that it runs, so nothing is kept
+            return Shelf(Path(":memory:"), CaseResult)
+        settings = [subject.device, subject.dtype, subject.shares_host]
+        key = digest([subject.build.digest, self.cases.key, host_digest(), settings])
         return Shelf(cache_folder("results") / f"{key}.db", CaseResult)

@@ -9,7 +9,7 @@ from tconform.harness.catalog import Cases, Listed
 from tconform.files import digest
 from tconform.harness.process import Subject
 from tconform.harness.survey import Survey
-from tconform.outcomes import CaseResult, worst
+from tconform.outcomes import STAND_IN, CaseResult, worst
 from tconform.results import CheckResult, Environment, SubjectResult
 
 
@@ -20,10 +20,17 @@ def subject_result(survey: Survey, subject: Subject) -> SubjectResult:
         for check in sorted(survey.checks, key=lambda check: check.id)
         if results.get(check.id)
     ]
+    ran = (
+        (result for cases in results.values() for result in cases.values())
+        if subject.plugin
+        else ()
+    )
+    used_stand_in = any(o.comparison == STAND_IN for result in ran for o in result.comparisons)
     greeting = survey.pool.greetings.get(subject)
     return SubjectResult(
         name=build.name,
         version=build.version,
+        digest=build.folders[0].name if build.folders else build.digest,
         device=subject.device,
         dtype=subject.dtype,
         environment=Environment(
@@ -32,7 +39,7 @@ def subject_result(survey: Survey, subject: Subject) -> SubjectResult:
             hardware=greeting.hardware if greeting else subject.device,
             commit=build.commit,
             packages=build.packages,
-            substitutions=build.substitutions,
+            substitutions=build.substitutions + [STAND_IN] * used_stand_in,
         ),
         problem=survey.problems.get(subject),
         stale_issues=_stale_issues(build.version, checks, survey.cases),
@@ -69,3 +76,20 @@ def _stale_issues(release: str, checks: list[CheckResult], cases: Cases) -> list
         )
     )
     return ledger.stale(passed, {title for check in checks for title in check.issues})
+
+
+def trouble(subjects: list[SubjectResult]) -> str | None:
+    """Say what went wrong that is no verdict on a subject, if anything did."""
+    for subject in subjects:
+        if subject.problem:
+            return subject.problem
+        for check, ending in subject.errors:
+            return (
+                f"{check} could not be run on {subject.label}: {ending.detail} {ending.raised_in}"
+            )
+    return None
+
+
+def why_nothing_is_proved(subjects: list[SubjectResult]) -> str | None:
+    ran = any(check.status != "unsupported" for subject in subjects for check in subject.checks)
+    return trouble(subjects) or (None if ran else "no selected check is supported, so none ran")

@@ -17,7 +17,9 @@ from tconform.protocol import (
     Observed,
     Ran,
     Ready,
+    Received,
     Renew,
+    Trace,
     Reply,
     Request,
     Run,
@@ -33,8 +35,8 @@ class _Lost(Exception):
 
 
 class Worker:
-    def __init__(self, subject: Subject, time_limit: int):
-        self.subject, self._launch = subject, subject.launch(time_limit)
+    def __init__(self, subject: Subject, time_limit: int, families: tuple[str, ...]):
+        self.subject, self._launch = subject, subject.launch(time_limit, families)
         self._process: Process | None = None
         self._retired = False
         self.ready: Ready | None = None
@@ -47,7 +49,7 @@ class Worker:
         try:
             self._send(Run(check, cases, list(transplants)))
             while len(results) < len(cases):
-                reply = self._receive(self._launch.time_limit)
+                reply = self._receive(self._launch.limit_for(check))
                 assert isinstance(reply, Ran)
                 results.append(reply.result)
                 if reply.result.poisoned:
@@ -61,12 +63,21 @@ class Worker:
         self.renew()
         try:
             self._send(Observe(check, case, comparison))
-            reply = self._receive(self._launch.time_limit)
+            reply = self._receive(self._launch.limit_for(check))
         except _Lost as loss:
-            return Observed(_crash(loss), "", [], [])
+            return Observed(_crash(loss))
         assert isinstance(reply, Observed)
         if reply.result.poisoned:
             self.close()
+        return reply
+
+    def trace(self, request: Trace) -> Received:
+        try:
+            self._send(request)
+            reply = self._receive(self._launch.time_limit)
+        except _Lost as loss:
+            return Received({}, _crash(loss).ending)
+        assert isinstance(reply, Received)
         return reply
 
     def renew(self) -> None:

@@ -59,6 +59,8 @@ class Model(Data, frozen=True, kw_only=True):
 
     norm: Literal["rms", "layer"] = "rms"
     norm_eps: float = 1e-6
+    norm_offset: float = 0.0  # added to a norm's weight
+    qk_norm: bool = False
     pre_norm: bool = True
     affine_norms: bool = True
     skip_final_norm: bool = False
@@ -66,27 +68,48 @@ class Model(Data, frozen=True, kw_only=True):
     qkv_bias: bool = False
     out_bias: bool = False
     mlp_bias: bool = False
+    scaled_embeddings: bool = False
+    query_width: int | None = None  # scores are divided by its root; None for head_dim
+    attention_cap: float | None = None
+    logit_cap: float | None = None
+    slices: int = 1  # in which matrices were multiplied in training; the maths is the same
+    experts: int = 0
+    active_experts: int = 0
 
     rotary: bool = True  # else learned absolute positions
     theta: float = 10000.0
     rope: Rope | None = None
+    rotary_share: float = 1.0  # of each head's features
+    local_theta: float | None = None  # if set, sliding layers use plain RoPE with this
 
     window: int | None = None
     window_enabled: bool = False
     full_layers: int = 0  # this many bottom layers ignore the window
-    layer_types: tuple[str, ...] | None = None  # overrides full_layers
+    window_period: int | None = None  # if set, every so-manieth layer does instead
+    layer_types: tuple[str, ...] | None = None  # overrides both
 
     attention_dropout: float = 0.0
     residual_dropout: float = 0.0
     layer_dropout: float = 0.0
 
+    # The user's own config, shrunk, as JSON. The subject is given it in that spelling.
+    source: str | None = None
+
+    def slides(self, layer: int) -> bool:
+        if self.layer_types:
+            return self.layer_types[layer] == "sliding_attention"
+        if self.window_period:
+            return (layer + 1) % self.window_period != 0
+        return layer >= self.full_layers
+
     def span(self, layer: int) -> int | None:
         """Count the tokens that a position sees in this layer, itself included; None for all."""
-        if self.layer_types:
-            slides = self.layer_types[layer] == "sliding_attention"
-        else:
-            slides = layer >= self.full_layers
-        return self.window if self.window_enabled and slides else None
+        return self.window if self.window_enabled and self.slides(layer) else None
+
+    @property
+    def planes(self) -> int:
+        """Count the pairs of features that RoPE turns."""
+        return int(self.head_dim * self.rotary_share) // 2
 
     @property
     def spans(self) -> set[int | None]:
@@ -105,5 +128,6 @@ class Model(Data, frozen=True, kw_only=True):
             "windowed": self.active_window is not None,
             "unused-window": self.window is not None and None in self.spans,
             "mixed-layers": len(self.spans) > 1,
+            "gqa": self.kv_heads < self.heads,
             "own-head-dim": self.head_dim * self.heads != self.hidden,
         }

@@ -1,10 +1,12 @@
 """The model families, each read from a short description in fixtures/models/."""
 
+import tomllib
 from typing import Any
 
 import msgspec
 from msgspec import UNSET, Struct
 
+from tconform.model.description import RopeKind
 from tconform.paths import FIXTURES
 
 
@@ -26,23 +28,54 @@ class Layout(Struct, frozen=True, forbid_unknown_fields=True):
     mlp_up: str
     mlp_down: str
     final_norm: str
-    mlp_gate: str | None = None
+    mlp_gate: str | None = None  # the same name as mlp_up where one matrix holds both
+    mlp_router: str | None = None
+    fused_qkv: str | None = None
+    after_attention_norm: str | None = None
+    after_mlp_norm: str | None = None
 
 
 class Family(Struct, frozen=True, forbid_unknown_fields=True):
     classes: str  # what its class names start with
     layout: Layout
     options: dict[str, Option]
-    fixed: dict[str, Any] = {}
+    fixed: dict[str, Any] = {}  # fields of our description
+    absent: dict[str, int] = {}  # what a config means by leaving out a key that we always write
+    scalings: tuple[RopeKind, ...] = ()
+    model_type: str | None = None  # if it is not the family's name
+    usual: bool = False  # checked unless --family says otherwise
+    needs_a_window: bool = False  # its window may be wide, but never null
+    trained_length_at_top: bool = False
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """Return the fields of a description whose options are all at their defaults."""
+        documented = (o for o in self.options.values() if o.default not in (UNSET, "derived"))
+        return self.fixed | {
+            field: option.default for option in documented for field in option.fields
+        }
 
     def has(self, field: str) -> bool:
         return any(field in option.fields for option in self.options.values())
 
 
+def _described(name: str) -> dict[str, Any]:
+    """Read a file over the one that it is `like`, less the options that it does `without`."""
+    own = tomllib.loads((FIXTURES / "models" / f"{name}.toml").read_text(encoding="utf-8"))
+    merged = _described(own.pop("like")) if "like" in own else {}
+    for option in own.pop("without", []):
+        del merged["options"][option]
+    return merged | {k: merged.get(k, {}) | v if isinstance(v, dict) else v for k, v in own.items()}
+
+
 FAMILIES = {
-    path.stem: msgspec.toml.decode(path.read_bytes(), type=Family)
-    for path in sorted((FIXTURES / "models").glob("*.toml"))
+    path.stem: msgspec.convert(_described(path.stem), Family)
+    for path in sorted((FIXTURES / "models").glob("[!_]*.toml"))
 }
 EVERY = tuple(FAMILIES)
 ROTARY = tuple(name for name, family in FAMILIES.items() if family.has("theta"))
 WINDOWED = tuple(name for name, family in FAMILIES.items() if family.has("window"))
+
+
+def model_type(family: str) -> str:
+    return FAMILIES[family].model_type or family

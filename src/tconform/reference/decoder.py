@@ -1,11 +1,12 @@
 """A decoder-only transformer (Vaswani et al. 2017), put together as a description says."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
+from msgspec.structs import replace
 from torch import Tensor
 
 from tconform.model.description import Model
@@ -19,6 +20,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": lambda x: x * (1 + (x / math.sqrt(2)).erf()) / 2,
     "gelu_new": lambda x: x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)).tanh()) / 2,
 }
+ACTIVATIONS |= {"gelu_pytorch_tanh": ACTIVATIONS["gelu_new"], "swish": ACTIVATIONS["silu"]}
 # OPT's table of positions keeps fairseq's two unused rows at the start.
 POSITION_OFFSET = 2
 IGNORED_LABEL = -100
@@ -35,6 +37,7 @@ class Pass:
     keys: list[Tensor] = field(default_factory=list)
     values: list[Tensor] = field(default_factory=list)
     linears: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)  # input and output
+    routing_margin: float = math.inf  # how near any real token came to choosing another expert
 
 
 class Decoder:
@@ -69,10 +72,15 @@ class Decoder:
 
         table = self._weight(f"{body}.embed_tokens", model.vocab, model.embed_dim or model.hidden)
         x = F.embedding(ids, table, padding_idx=model.pad_token)
+        if model.scaled_embeddings:
+            x = x * math.sqrt(model.hidden)
         if model.embed_dim:
             x = self._linear(f"{body}.project_in", x, model.hidden)
         if model.rotary:
-            self.turn = rope.turns(model, positions, self.dtype)
+            turn = local_turn = rope.turns(model, positions, self.dtype)
+            if model.local_theta:
+                local = replace(model, theta=model.local_theta, rope=None)
+                local_turn = rope.turns(local, positions, self.dtype)
         else:
             rows = model.max_positions + POSITION_OFFSET
             learned = self._weight(f"{body}.embed_positions", rows, model.hidden)
@@ -80,6 +88,8 @@ class Decoder:
 
         for layer in range(model.layers):
             out.hidden.append(x)
+            if model.rotary:
+                self.turn = local_turn if model.slides(layer) else turn
             sees = causal_mask(real, model.span(layer)) if visible is None else visible
             if documents is not None:
                 sees = sees & (documents[:, :, None] == documents[:, None, :])
@@ -91,36 +101,51 @@ class Decoder:
         if model.embed_dim:
             x = self._linear(f"{body}.project_out", x, model.embed_dim)
         out.hidden.append(x)
-        out.logits = x @ (table if model.tied else self._weight("lm_head", *table.shape)).T
-        out.linears["lm_head"] = (x, out.logits)
+        logits = x @ (table if model.tied else self._weight("lm_head", *table.shape)).T
+        out.linears["lm_head"] = (x, logits)
+        out.logits = soft_capped(logits, model.logit_cap)
         return out
 
     def _layer(self, layer: str, x: Tensor, sees: Tensor) -> Tensor:
-        x = self._residual(
-            f"{layer}.{self.names.attention_norm}", x, lambda h: self._attention(layer, h, sees)
+        names = self.names
+        norms = (names.attention_norm, names.after_attention_norm)
+        x = self._residual(layer, *norms, x, lambda h: self._attention(layer, h, sees))
+        mlp = self._experts if self.model.experts else self._mlp
+        return self._residual(
+            layer, names.mlp_norm, names.after_mlp_norm, x, lambda h: mlp(layer, h)
         )
-        return self._residual(f"{layer}.{self.names.mlp_norm}", x, lambda h: self._mlp(layer, h))
 
-    def _residual(self, norm: str, x: Tensor, branch: Callable[[Tensor], Tensor]) -> Tensor:
-        update = branch(self._norm(norm, x) if self.model.pre_norm else x)
+    def _residual(
+        self,
+        layer: str,
+        norm: str,
+        after: str | None,
+        x: Tensor,
+        branch: Callable[[Tensor], Tensor],
+    ) -> Tensor:
+        update = branch(self._norm(f"{layer}.{norm}", x) if self.model.pre_norm else x)
+        if after:
+            update = self._norm(f"{layer}.{after}", update)
         x = x + (0 * update if self._drops(self.model.residual_dropout) else update)
-        return x if self.model.pre_norm else self._norm(norm, x)
+        return x if self.model.pre_norm else self._norm(f"{layer}.{norm}", x)
 
     def _attention(self, layer: str, x: Tensor, sees: Tensor) -> Tensor:
         model = self.model
-
-        def heads_of(name: str, count: int) -> Tensor:
-            width = count * model.head_dim
-            flat = self._linear(f"{layer}.self_attn.{name}", x, width, model.qkv_bias)
-            return flat.unflatten(-1, (count, model.head_dim)).transpose(1, 2)
-
-        q = heads_of("q_proj", model.heads)
-        k, v = heads_of("k_proj", model.kv_heads), heads_of("v_proj", model.kv_heads)
+        widths = [count * model.head_dim for count in (model.heads, model.kv_heads, model.kv_heads)]
+        names = [self.names.fused_qkv or f"self_attn.{part}_proj" for part in "qkv"]
+        flat = self._projections(layer, names, x, widths, model.qkv_bias)
+        q, k, v = (part.unflatten(-1, (-1, model.head_dim)).transpose(1, 2) for part in flat)
+        if model.qk_norm:  # Dehghani et al. 2023
+            q, k = (
+                self._norm(f"{layer}.self_attn.q_norm", q),
+                self._norm(f"{layer}.self_attn.k_norm", k),
+            )
         if model.rotary:
             q, k = rope.rotate(q, self.turn), rope.rotate(k, self.turn)
         # Ainslie et al. 2023: neighbouring query heads share one key and value head.
         group = torch.arange(model.heads) // (model.heads // model.kv_heads)
-        scores = q @ k[:, group].mT / math.sqrt(model.head_dim)
+        scores = q @ k[:, group].mT / math.sqrt(model.query_width or model.head_dim)
+        scores = soft_capped(scores, model.attention_cap)
         shares = scores.masked_fill(~sees[:, None], -math.inf).softmax(-1, self.wide).to(self.dtype)
         if self._drops(model.attention_dropout):
             shares = 0 * shares
@@ -131,16 +156,39 @@ class Decoder:
         name = f"{layer}.{self.names.attention_out}"
         return self._linear(name, mixed, model.hidden, model.out_bias)
 
-    def _mlp(self, layer: str, x: Tensor) -> Tensor:
-        model, names = self.model, self.names
-        activate = ACTIVATIONS[model.activation]
-        inner = self._linear(f"{layer}.{names.mlp_up}", x, model.mlp_width, model.mlp_bias)
-        if names.mlp_gate:  # Shazeer 2020
-            gate = self._linear(f"{layer}.{names.mlp_gate}", x, model.mlp_width, model.mlp_bias)
-            inner = inner * activate(gate)
-        else:
-            inner = activate(inner)
-        return self._linear(f"{layer}.{names.mlp_down}", inner, model.hidden, model.mlp_bias)
+    def _mlp(self, layer: str, x: Tensor, expert: int = 0) -> Tensor:
+        model, layout = self.model, self.names
+        parts = filter(None, (layout.mlp_gate, layout.mlp_up, layout.mlp_down))
+        *names, down = (name.format(expert=expert) for name in parts)
+        first, *up = self._projections(
+            layer, names, x, [model.mlp_width] * len(names), model.mlp_bias
+        )
+        inner = ACTIVATIONS[model.activation](first)
+        if up:  # Shazeer 2020: the first projection gates a second
+            inner = inner * up[0]
+        return self._linear(f"{layer}.{down}", inner, model.hidden, model.mlp_bias)
+
+    def _experts(self, layer: str, x: Tensor) -> Tensor:
+        """Shazeer et al. 2017: a softmax over the router's best few weighs their outputs."""
+        model, count = self.model, self.model.active_experts
+        merit = self._linear(f"{layer}.{self.names.mlp_router}", x, model.experts)
+        ranked = merit.detach().sort(descending=True).values
+        if count < model.experts:
+            gaps = (ranked[..., count - 1] - ranked[..., count])[self.out.real]
+            self.out.routing_margin = min(self.out.routing_margin, float(gaps.min()))
+        chosen = merit.masked_fill(merit < ranked[..., count - 1, None], -math.inf)
+        outputs = torch.stack([self._mlp(layer, x, expert) for expert in range(model.experts)], -1)
+        return (outputs * chosen.softmax(-1, self.wide).to(self.dtype)[..., None, :]).sum(-1)
+
+    def _projections(
+        self, layer: str, names: list[str], x: Tensor, widths: list[int], biased: bool
+    ) -> Sequence[Tensor]:
+        """Project x several ways. Projections that share a name are stacked in one matrix."""
+        if len(set(names)) == 1:
+            return self._linear(f"{layer}.{names[0]}", x, sum(widths), biased).split(widths, -1)
+        return [
+            self._linear(f"{layer}.{n}", x, w, biased) for n, w in zip(names, widths, strict=True)
+        ]
 
     def _norm(self, name: str, x: Tensor) -> Tensor:
         """LayerNorm (Ba et al. 2016), or RMSNorm (Zhang and Sennrich 2019): the same, uncentred."""
@@ -151,7 +199,7 @@ class Decoder:
         x = (x / (x.square().mean(-1, keepdim=True) + model.norm_eps).sqrt()).to(self.dtype)
         if not model.affine_norms:
             return x
-        x = x * self._weight(name, model.hidden)
+        x = x * (model.norm_offset + self._weight(name, x.shape[-1]))
         return x + self._weight(name, model.hidden, kind="bias") if centred else x
 
     def _linear(self, name: str, x: Tensor, width: int, biased: bool = False) -> Tensor:
@@ -171,6 +219,10 @@ class Decoder:
         if self.training and 0 < probability < 1:
             raise ValueError("the reference draws no random numbers: dropout must be 0 or 1")
         return self.training and probability == 1
+
+
+def soft_capped(x: Tensor, cap: float | None) -> Tensor:
+    return cap * (x / cap).tanh() if cap else x
 
 
 def causal_mask(real: Tensor, span: int | None) -> Tensor:

@@ -11,8 +11,8 @@ from tconform.model.description import Model, Rope
 def rotate(vectors: Tensor, turn: tuple[Tensor, Tensor]) -> Tensor:
     """Turn each plane of the vectors. Checkpoints pair coordinate i with i + d/2."""
     cos, sin = turn
-    x, y = vectors.chunk(2, dim=-1)
-    return torch.cat([x * cos - y * sin, x * sin + y * cos], dim=-1)
+    x, y, unturned = vectors.tensor_split([cos.shape[-1], 2 * cos.shape[-1]], dim=-1)
+    return torch.cat([x * cos - y * sin, x * sin + y * cos, unturned], dim=-1)
 
 
 def turns(model: Model, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -26,7 +26,7 @@ def turns(model: Model, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, 
 
 def frequencies(model: Model, length: int) -> Tensor:
     """Return each plane's radians per position, for a sequence of this length."""
-    rope, theta, d = model.rope, model.theta, model.head_dim
+    rope, theta, d = model.rope, model.theta, 2 * model.planes
     exponents = -torch.arange(0, d, 2, dtype=torch.float64) / d
     plain: Tensor = theta**exponents
     if rope is None or rope.kind == "default":
@@ -78,12 +78,12 @@ def _yarn_ramp(model: Model, rope: Rope) -> Tensor:
     The paper's ramp is linear in a plane's revolutions. Checkpoints were trained with one that is
     linear in the plane's index between the same two ends, so that is the one that counts.
     """
-    planes = model.head_dim // 2
+    planes = model.planes
     first, last = (
         planes * math.log(model.trained_length / (math.tau * revolutions), model.theta)
         for revolutions in (rope.beta_fast or 32, rope.beta_slow or 1)
     )
     if rope.truncate is not False:
         first, last = math.floor(first), math.ceil(last)
-    first, last = max(first, 0), min(last, model.head_dim - 1)
+    first, last = max(first, 0), min(last, 2 * planes - 1)
     return ((torch.arange(planes, dtype=torch.float64) - first) / (last - first)).clamp(0, 1)

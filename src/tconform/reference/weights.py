@@ -17,7 +17,9 @@ def seeded_weight(
     elif "embed" in name:
         weight *= 0.4
     else:
-        weight *= (1.5 if "q_proj" in name or "k_proj" in name else 1.0) / shape[-1] ** 0.5
+        weight *= (
+            1.5 if any(part in name for part in ("q_proj", "k_proj", "qkv")) else 1.0
+        ) / shape[-1] ** 0.5
     for part, gain in gains:
         if part in name:
             weight *= gain

@@ -4,7 +4,7 @@ import re
 from itertools import groupby
 
 from tconform.render import common
-from tconform.results import SIGNATURE, Bisected, Cause, Explanation, Results, Stage
+from tconform.results import SIGNATURE, Answer, Bisected, Cause, Explanation, Results, Stage
 
 COMMENT_LIMIT = 60_000  # GitHub takes 65,536 characters in a comment
 STATUSES = ("pass", "wrong", "crash", "unsupported", "error")
@@ -15,6 +15,8 @@ def summary(results: Results) -> str:
     if results.bisections:
         return f"<!-- {SIGNATURE} -->\n{bisection_report(results)}"
     blocks = [f"<!-- {SIGNATURE} -->\n## tconform {results.command}", _text(results.verdict)]
+    if results.answer:
+        blocks.append(answer(results.answer))
     for blocking in (True, False):  # so that a cut never takes a blocking change first
         causes = [cause for cause in results.causes if cause.blocking == blocking]
         for step, alike in groupby(causes, lambda cause: cause.step):
@@ -33,6 +35,34 @@ def summary(results: Results) -> str:
             return f"{text}The rest is in `index.html`.\n"
         text += f"{block}\n\n"
     return text
+
+
+def answer(found: Answer) -> str:
+    """Write a plug-in's answer, to paste into a pull request."""
+    lines = []
+    for span in found.spans:
+        releases = span.first if span.first == span.last else f"{span.first} to {span.last}"
+        lines.append(f"- **{_text(releases)}**: {_code(span.cause) if span.check else span.cause}")
+        lines += [f"  - attention's arguments, {_code(line)}" for line in span.quote[:6]]
+    lines += [
+        f"- On every release, so no regression: {_code(cause)}" for cause in found.everywhere[:5]
+    ]
+    if more := found.everywhere[5:]:
+        lines.append(f"- On every release: {len(more)} more, in the report")
+    lines.append(
+        f"- Run and passed: `transformers{found.specifier}`"
+        if found.specifier
+        else "- No release was run and passed."
+    )
+    if found.requirement:
+        admits = (
+            f"admits {', '.join(found.admitted)}, where it fails"
+            if found.admitted
+            else "admits no release that failed here"
+        )
+        lines.append(f"- The project's {_code(found.requirement)} {admits}.")
+    lines.append(f"- Not tested: {_text('; '.join(found.untested))}.")
+    return "\n".join(lines)
 
 
 def bisection_report(results: Results) -> str:

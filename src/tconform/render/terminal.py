@@ -11,7 +11,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from tconform.render import common
+from tconform.protocol import Received
+from tconform.render import common, markdown
 from tconform.results import Cause, Explanation, Results, SubjectResult
 
 COLOURS = {"regressed": "red", "removed": "red", "changed": "yellow", "fixed": "green"}
@@ -60,6 +61,29 @@ def show(results: Results, out: Path) -> None:
         _show_warnings(subject)
     say(f"\nReport: {out / 'index.html'}")
     say(results.verdict, "bold")
+    if results.answer:
+        say(f"\n{markdown.answer(results.answer)}")
+
+
+def show_traces(traces: dict[str, Received]) -> None:
+    names = sorted(
+        {name: 0 for trace in traces.values() for name in trace.arguments},
+        key=lambda name: name.startswith("decode"),
+    )
+    table = Table("* differs", *map(common.printable, traces), box=None)
+    for name in names:
+        cells = [trace.arguments.get(name, "-") for trace in traces.values()]
+        differs = len(set(cells)) > 1
+        table.add_row(
+            *map(common.printable, ["* " * differs + name, *cells]),
+            style="bold" if differs else None,
+        )
+    Console(
+        markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 10**4
+    ).print(table)
+    for name, trace in traces.items():
+        if trace.ending.status != "pass":
+            say(f"{name}: {trace.ending.status}: {common.said(trace.ending)}")
 
 
 def show_explanation(explanation: Explanation, indent: str = "") -> None:
@@ -120,7 +144,9 @@ def _show_standing_faults(results: Results) -> None:
 
 
 def _show_warnings(subject: SubjectResult) -> None:
-    if unexplained := [check for check in subject.checks if check.unexplained]:
+    if unexplained := [
+        check for check in subject.checks if check.unexplained and check.blame != "plugin"
+    ]:
         first = unexplained[0]
         say(
             f"{subject.label}: {common.counted(len(unexplained), 'check')} with failures that the "

@@ -16,22 +16,36 @@ from tconform.model.families import FAMILIES
 
 
 class Probe:
-    """Questions about one family in this build."""
+    """Questions about one family in this build, or about a plug-in's own model class."""
 
-    def __init__(self, family: str):
-        self.family = family
+    def __init__(self, family: str, own_class: Any = None):
+        self.family, self._own_class = family, own_class
         self.modeling = f"models/{family}/modeling_{family}.py"
+        self._answers: dict[str, bool] = {}
+
+    def offers(self, feature: str) -> bool:
+        """`option X` asks for a config key, and `setting X` for one of `generate`."""
+        if feature not in self._answers:
+            kind, _, name = feature.partition(" ")
+            if not _source(self.modeling):
+                answer = False
+            elif feature in PROBES:
+                answer = PROBES[feature](self)
+            elif kind == "option":
+                answer = hasattr(self.config, name)
+            else:
+                answer = hasattr({"setting": transformers.GenerationConfig}[kind](), name)
+            self._answers[feature] = answer
+        return self._answers[feature]
 
     @cached_property
     def model_class(self) -> Any:
-        return getattr(transformers, f"{FAMILIES[self.family].classes}ForCausalLM")
+        stock_name = f"{FAMILIES[self.family].classes}ForCausalLM"
+        return self._own_class or getattr(transformers, stock_name)
 
     @cached_property
     def config(self) -> Any:
         return self.model_class.config_class()
-
-    def offers(self, feature: str) -> bool:
-        return offers(self.family, feature)
 
     def accepts(self, argument: str) -> bool:
         return argument in inspect.signature(self.model_class.forward).parameters
@@ -59,15 +73,31 @@ def _dynamic_cache_takes(text: str) -> bool:
 
 
 PROBES: dict[str, Callable[[Probe], bool]] = {
-    "the family": lambda p: bool(_source(p.modeling)),
-    "eager attention": lambda p: True,
+    # Every stock model has these; a plug-in may not.
+    **dict.fromkeys(
+        ["eager attention", "keyword arguments", "generate", "default cache", "a readable cache"],
+        lambda _: True,
+    ),
+    "the family": lambda p: bool(p.model_class),
     "sdpa attention": lambda p: p.flag("_supports_sdpa"),
+    "flex_attention attention": lambda p: p.flag("_supports_flex_attn"),
+    "flash_attention_2 attention": lambda p: (
+        p.flag("_supports_flash_attn_2", "_supports_flash_attn")
+        and hasattr(p.config, "_attn_implementation")
+        and transformers.utils.is_flash_attn_2_available()
+    ),
+    "offloaded cache": lambda p: (
+        p.offers("dynamic cache") and "offload" in _source("cache_utils.py")
+    ),
     "position_ids": lambda p: p.accepts("position_ids"),
     "logits_to_keep": lambda p: p.accepts("logits_to_keep") or p.accepts("num_logits_to_keep"),
     "logits_to_keep by index": lambda p: p.accepts("logits_to_keep"),
     "4D masks": lambda p: (
         p.offers("dynamic cache")
-        and (bool(_source("masking_utils.py")) or "== 4" in _source("modeling_attn_mask_utils.py"))
+        and (
+            bool(_source("masking_utils.py"))
+            or "shape) == 4" in _source("modeling_attn_mask_utils.py")
+        )
     ),
     "packed documents": lambda p: "packed_sequence" in _source("masking_utils.py"),
     # Config options that are not simply attributes of the default config.
@@ -75,13 +105,15 @@ PROBES: dict[str, Callable[[Probe], bool]] = {
         hasattr(p.config, "rope_theta") or p.offers("option rope_parameters")
     ),
     "option rope_scaling": lambda p: p.models_with("rope_scaling", "rope_parameters"),
+    "option partial_rotary_factor": lambda p: p.models_with("partial_rotary_factor", "q_pass"),
+    "option rope_local_base_freq": lambda _: True,
+    "option sliding_window_pattern": lambda _: True,
     "option head_dim": lambda p: p.models_with('"head_dim"', "config.head_dim"),
     "option original_max_position_embeddings": lambda p: p.offers("RoPE types by name"),
     "RoPE types by name": lambda p: p.models_with("ROPE_INIT_FUNCTIONS", "rope_parameters"),
     "YaRN's mscale": lambda p: "mscale_all_dim" in _source("modeling_rope_utils.py"),
     "YaRN's truncate": lambda p: "truncate" in _source("modeling_rope_utils.py"),
     # Caches.
-    "default cache": lambda p: True,
     "legacy cache": lambda p: not p.offers("dynamic cache") or p.models_with("from_legacy_cache"),
     "dynamic cache": lambda p: p.flag("_supports_cache_class") or _cache_has("Cache", "reset"),
     "trimmed cache": lambda p: _dynamic_cache_takes("config"),
@@ -92,8 +124,14 @@ PROBES: dict[str, Callable[[Probe], bool]] = {
     "sliding cache for mixed layers": lambda p: p.offers("option layer_types"),
     "sink cache": lambda p: p.offers("dynamic cache") and _cache_has("SinkCache", "_rotate_half"),
     "crop": lambda p: _cache_has("DynamicCache", "crop"),
+    "crop to a length": lambda p: (
+        p.offers("crop")
+        and "max_length" in inspect.signature(transformers.DynamicCache.crop).parameters
+    ),
     "static crop": lambda p: hasattr(getattr(transformers, "StaticLayer", None), "crop"),
-    "crop past a window": lambda p: "record_past" in _source("cache_utils.py"),
+    "crop past a window": lambda p: (
+        "record_past" in _source("cache_utils.py") and not p.offers("crop to a length")
+    ),
     "dynamic reset": lambda p: _cache_has("DynamicCache", "reset"),
     "select": lambda p: _cache_has("DynamicCache", "batch_select_indices"),
     "repeat": lambda p: _cache_has("DynamicCache", "batch_repeat_interleave"),
@@ -125,21 +163,4 @@ PROBES: dict[str, Callable[[Probe], bool]] = {
 }
 
 
-@cache
-def offers(family: str, feature: str) -> bool:
-    """Tell whether this build has a feature. `option X` is a config key, `setting X` one of
-    `generate`."""
-    probe = _probe(family)
-    if feature in PROBES:
-        return PROBES[feature](probe)
-    kind, name = feature.split(" ")
-    holder = {"option": lambda: probe.config, "setting": transformers.GenerationConfig}[kind]
-    return hasattr(holder(), name)
-
-
-def load(family: str) -> Any:
-    """Import the family's model, if this build has it."""
-    return offers(family, "the family") and _probe(family).model_class
-
-
-_probe = cache(Probe)
+probe_of = cache(Probe)

@@ -7,7 +7,6 @@ import msgspec
 from tconform.cases.generation import Generation
 from tconform.cases.prompts import Prompt
 from tconform.checking.traced import Traced, call
-from tconform.subject.features import offers
 from tconform.subject.model import LiveModel
 from tconform.subject.portable import generation
 
@@ -19,6 +18,7 @@ class Generator:
 
     def __init__(self, model: LiveModel, case: Generation, draft: LiveModel | None = None):
         self.model, self.case = model, case
+        model.require("generate", *["default cache"] * (case.cache != "none"))
         settings = _settings(model, case)
         self.options: dict[str, Any] = {}
         match case.route:
@@ -43,7 +43,7 @@ class Generator:
         """Make the cache that the case passes in, with the warm tokens in it."""
         case, kind = self.case, self.case.cache
         if kind == "none" or not case.own_cache:
-            return None
+            return self.model.own_cache() if kind == "default" else None
         self.model.require("a cache from generate")
         prompt = case.prompt.repeated(case.copies)
         capacity = case.reach + case.draft_tokens + case.lookup_tokens
@@ -62,7 +62,12 @@ class Generator:
             inputs["seed"] = self.case.seed
         if cache is not None:
             inputs["cache"] = cache
-        return call(generation.generate, self.model.module, **inputs, **self.options, into="output")
+        output = call(
+            generation.generate, self.model.module, **inputs | self.options, into="output"
+        )
+        if self.case.cache in {"default", "dynamic"}:
+            self.model.confirm_used(cache)
+        return output
 
 
 def _settings(model: LiveModel, case: Generation) -> dict[str, Any]:
@@ -78,6 +83,8 @@ def _settings(model: LiveModel, case: Generation) -> dict[str, Any]:
         settings["max_length"] = case.prompt.length + settings.pop("max_new_tokens")
         if rules.min_new_tokens:
             settings["min_length"] = case.prompt.length + settings.pop("min_new_tokens")
+    if case.prompt.embeds:
+        settings["bos_token_id"] = 1  # never used, but old releases ask for one
     if case.lookup_tokens:
         settings["prompt_lookup_num_tokens"] = case.lookup_tokens
     if case.chunk_size:
@@ -95,6 +102,6 @@ def _settings(model: LiveModel, case: Generation) -> dict[str, Any]:
         model.require("contrastive search")
     if case.cache in CACHE_NAMES and (case.draft or case.lookup_tokens):
         model.require("static crop")
-    if offers(case.model.family, "setting output_logits"):
+    if not model.lacks("setting output_logits"):
         settings["output_logits"] = True
     return settings | {"return_dict_in_generate": True, "output_scores": True}

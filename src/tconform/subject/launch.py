@@ -17,7 +17,7 @@ from typing import Any
 
 import msgspec
 
-from tconform.paths import cache_folder
+from tconform.paths import STAND_INS, cache_folder
 from tconform.protocol import Launch
 
 CANNOT_RUN = 125
@@ -48,6 +48,10 @@ class SharedBytecodeLoader(importlib.machinery.SourceFileLoader):
 def import_subject(launch: Launch) -> None:
     if launch.own_folders:
         _use_overlay(tuple(launch.own_folders))
+    if launch.own_folders and not launch.shares_host:
+        for name in INTEGRATIONS.split():
+            if not any(Path(folder, name).exists() for folder in launch.own_folders):
+                sys.modules[name] = None  # type: ignore[assignment]
     if launch.substituted:  # the release would refuse the dependencies that stand in for its own
         check = types.ModuleType("transformers.dependency_versions_check")
         vars(check)["dep_version_check"] = lambda *_args, **_kwargs: None
@@ -58,6 +62,8 @@ def import_subject(launch: Launch) -> None:
     found = Path(transformers.__file__ or "nowhere").parent
     if found.resolve() != Path(launch.package).resolve():
         raise ImportError(f"the transformers in {found} shadows the one under test")
+    if launch.plugin:  # only now, or transformers might take a stand-in for the real thing
+        sys.path.insert(0 if launch.device == "cpu" else len(sys.path), str(STAND_INS))
 
 
 def _use_overlay(folders: tuple[str, ...]) -> None:
@@ -73,9 +79,6 @@ def _use_overlay(folders: tuple[str, ...]) -> None:
 
     sys.path_hooks.insert(0, path_hook)
     sys.path_importer_cache.clear()
-    for name in INTEGRATIONS.split():
-        if not any(Path(folder, name).exists() for folder in folders):
-            sys.modules[name] = None  # type: ignore[assignment]
 
 
 def run_script(launch: Launch, script: str, *arguments: str) -> None:

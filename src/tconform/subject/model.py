@@ -12,7 +12,7 @@ from tconform.checking.record import RECORD
 from tconform.checking.traced import Traced, Unsupported, call
 from tconform.model.config import config_for
 from tconform.model.description import Model
-from tconform.subject.features import offers
+from tconform.subject.features import Probe
 from tconform.subject.portable import caches, checkpoints, generation, models
 
 
@@ -20,9 +20,24 @@ from tconform.subject.portable import caches, checkpoints, generation, models
 class LiveModel:
     description: Model
     module: Traced
+    probe: Probe
+
+    def lacks(self, feature: str) -> str | None:
+        """Say why the model cannot do this, if it cannot. `weight X` asks for a stock name."""
+        offered = feature.startswith("weight ") or self.probe.offers(feature)
+        return None if offered else f"this build lacks {feature}"
 
     def require(self, *features: str) -> None:
-        require(self.description, *features)
+        for feature in features:
+            if reason := self.lacks(feature):
+                raise Unsupported(reason)
+
+    def own_cache(self) -> Traced | None:
+        """Return the cache to use where a stock model makes its own."""
+        return None
+
+    def confirm_used(self, cache: Traced | None) -> None:
+        """Note whether such a cache has been filled."""
 
     def inputs(self, prompt: Prompt, start: int = 0) -> dict[str, Any]:
         """Return the arguments for the prompt's tokens from `start` on."""
@@ -76,6 +91,9 @@ class LiveModel:
             case "crop":
                 self.require("static crop" if fixed_size else "crop")
                 cache.crop(-operation.count)
+            case "crop_to":
+                self.require("crop to a length")
+                cache.crop(operation.count)
             case "reset":
                 self.require(f"{kind} cache" if fixed_size else "dynamic reset")
                 cache.reset()
@@ -98,11 +116,9 @@ class LiveModel:
                 return call(caches.through_tuples, cache, into="cache")
             case "rebuild":
                 self.require("rebuild")
-                return call(caches.rebuilt, cache, into="cache")
+                config = {}
+                if operation.with_config:
+                    self.require("trimmed cache")
+                    config = {"config": self.module.config}
+                return call(caches.rebuilt, cache, **config, into="cache")
         return cache
-
-
-def require(description: Model, *features: str) -> None:
-    for feature in features:
-        if not offers(description.family, feature):
-            raise Unsupported(f"this build lacks {feature}")

@@ -2,22 +2,36 @@
 
 import logging
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
 import transformers
 
 from tconform.cases.encoding import from_json
+from tconform.cases.prompts import Case
 from tconform.checking.checks import all_checks
 from tconform.checking.record import Record
 from tconform.checking.run import new_record, run_case
 from tconform.checking.script import Script
-from tconform.model.families import FAMILIES
-from tconform.outcomes import CaseResult
-from tconform.protocol import Launch, Observe, Observed, Ran, Renew, Reply, Request, Run
-from tconform.subject import features
-from tconform.subject.observing import activations, functions, reproducer
+from tconform.outcomes import CaseResult, Outcome
+from tconform.protocol import (
+    Launch,
+    Observe,
+    Observed,
+    Ran,
+    Received,
+    Renew,
+    Reply,
+    Request,
+    Run,
+    Trace,
+)
+from tconform.subject.features import probe_of
+from tconform.subject.observing import activations, attention, functions, reproducer
+from tconform.subject.plugged.patches import Patches
+from tconform.subject.plugged.subject import PluggedSubject
 from tconform.subject.subject import Subject
 
 
@@ -30,8 +44,9 @@ class Service:
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
         logging.disable(logging.CRITICAL)
         transformers.logging.disable_progress_bar()
-        for family in FAMILIES:
-            features.load(family)
+        for family in launch.families:
+            probe_of(family).offers("the family")  # imports it, once for all forks
+        self.patches = Patches() if launch.plugin else None
 
     def answer(self, request: Request) -> Iterator[Reply]:
         match request:
@@ -43,6 +58,8 @@ class Service:
                             break
             case Observe():
                 yield self._observe(request)
+            case Trace():
+                yield self._trace(request)
             case Renew():
                 self.spent = True
 
@@ -50,11 +67,33 @@ class Service:
         return new_record(self.launch.device, self.launch.dtype)
 
     def _run(self, check: str, case: str, record: Record) -> CaseResult:
-        signal.alarm(self.launch.time_limit)
-        result = run_case(lambda: self.checks[check].test(Subject(), from_json(case)), record)
+        return self._attempt(self.checks[check].test, check, from_json(case), record)
+
+    def _attempt(
+        self, test: Callable[[Subject, Case], None], check: str, case: Case, record: Record
+    ) -> CaseResult:
+        def with_subject() -> None:
+            with ExitStack() as cleanup:
+                subject = Subject()
+                if self.launch.plugin and self.patches:
+                    subject = PluggedSubject(self.launch.plugin, self.patches, check, case, cleanup)
+                test(subject, case)
+
+        signal.alarm(self.launch.limit_for(check))
+        result = run_case(with_subject, record)
         signal.alarm(0)
         self.spent = result.poisoned
         return result
+
+    def _trace(self, request: Trace) -> Received:
+        listener, record = attention.Listener(), self._record()
+        record.add(Outcome("traced", "pass"))
+        has_it = probe_of(request.family).offers(f"{request.attention} attention")
+        case = attention.traced_case(request.family, request.attention if has_it else "eager")
+        result = self._attempt(listener.listen, "", case, record)
+        if request.save_to:
+            torch.save(listener.tensors, request.save_to)
+        return Received(listener.arguments, result.ending)
 
     def _observe(self, request: Observe) -> Observed:
         record = self._record()
@@ -66,4 +105,5 @@ class Service:
             reproducer.source(script, request.comparison, self.launch.device),
             [(function, sorted(numbers)) for function, numbers in lines.items()],
             activations.departures(calls, record),
+            record.contrasts.get(request.comparison),
         )

@@ -1,19 +1,26 @@
 """The transformers under test, as the suites see it."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import transformers
 
+from tconform.checking import oracle
 from tconform.checking.compare import assert_equal
 from tconform.checking.record import RECORD
-from tconform.checking.traced import Traced, call
+from tconform.checking.traced import Traced, Unsupported, call
 from tconform.model.config import config_for
 from tconform.model.description import Model
-from tconform.subject.features import offers
+from tconform.model.families import FAMILIES, model_type
+from tconform.subject.features import probe_of
 from tconform.subject.generate import Generator
-from tconform.subject.model import LiveModel, require
-from tconform.subject.portable import caches, checkpoints, generation, models
+from tconform.subject.model import LiveModel
+from tconform.subject.plugged.eviction import Eviction
+from tconform.subject.portable import caches, checkpoints, generation, kernels, models
 
 
 class Subject:
@@ -21,6 +28,7 @@ class Subject:
     read and drawn from where there is no transformers."""
 
     models, caches, generation, checkpoints = models, caches, generation, checkpoints
+    kernels = kernels
     generator = Generator
     version: str = transformers.__version__
 
@@ -32,12 +40,19 @@ class Subject:
         """Take tolerances from this precision, whatever the model was built in."""
         RECORD.get().tolerance.dtype = dtype
 
-    def offers(self, description: Model, feature: str) -> bool:
-        return offers(description.family, "the family") and offers(description.family, feature)
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Switch on torch.compile, which is off so that no release compiles unasked."""
+        from torch._dynamo import config
+
+        with patch.dict(os.environ, TORCHDYNAMO_DISABLE="0"), config.patch(disable=False):
+            yield
 
     def lacks(self, description: Model) -> list[str]:
         """List the description's options that this build does not know."""
-        return [need for need in _needs(description) if not self.offers(description, need)]
+        return [
+            need for need in _needs(description) if not probe_of(description.family).offers(need)
+        ]
 
     def build(self, description: Model, config: Traced | None = None) -> LiveModel:
         """Build the model, from a config that the case has made itself if there is one."""
@@ -56,13 +71,32 @@ class Subject:
 
     def new_config(self, description: Model, without: str = "", **options: Any) -> Traced:
         options = {k: v for k, v in config_for(description).items() if k != without} | options
-        return call(models.new_config, description.family, **options, into="config")
+        if description.source and not any(isinstance(value, Traced) for value in options.values()):
+            return call(models.config_from_file, options, into="config")
+        options.pop("model_type", None)
+        return call(models.new_config, model_type(description.family), **options, into="config")
 
     def prepare(self, description: Model, *, options: bool = True) -> None:
         """End the case as unsupported unless this build can run the description."""
-        require(description, "the family", f"{description.attention} attention")
-        if options:
-            require(description, *_needs(description))
+        basics = ["the family", f"{description.attention} attention"]
+        for feature in basics + (_needs(description) if options else []):
+            if not probe_of(description.family).offers(feature):
+                raise Unsupported(f"this build lacks {feature}")
+
+    def write_checkpoint(
+        self, description: Model, config: dict[str, Any], extra_shapes: Any = (), **form: str
+    ) -> Traced:
+        """Return a folder with the description's weights and this config, of our own writing."""
+        shapes = {name: list(weight.shape) for name, weight in oracle.weights(description).items()}
+        classes = [f"{FAMILIES[description.family].classes}ForCausalLM"]
+        config = {"model_type": model_type(description.family), "architectures": classes} | config
+        folder = call(checkpoints.new_folder, into="folder").name
+        weights = (shapes | dict(extra_shapes), description.seed, description.gains)
+        call(checkpoints.write_checkpoint, folder, config, *weights, **form)
+        return folder
+
+    def eviction(self) -> Eviction:
+        raise Unsupported("only a plug-in declares which tokens it keeps")
 
     def _placement(self, description: Model) -> dict[str, Any]:
         record = RECORD.get()
@@ -75,13 +109,16 @@ class Subject:
         name = f"{description.attention} attention took effect"
         if description.attention != "eager" and name not in RECORD.get().outcomes:
             assert_equal(name, module.config._attn_implementation, description.attention)
-        return LiveModel(description, module)
+        return LiveModel(description, module, probe_of(description.family))
 
 
 def _needs(description: Model) -> list[str]:
+    if description.source:  # the user's model must run as it is, or the release is wrong for it
+        return []
     needs = [f"option {key}" for key in config_for(description)]
     if rope := description.rope:
-        if rope.spelling != "type" or rope.kind not in {"linear", "dynamic"}:
+        own_kind = FAMILIES[description.family].scalings == (rope.kind,)
+        if rope.spelling != "type" or not (own_kind or rope.kind in {"linear", "dynamic"}):
             needs.append("RoPE types by name")
         if rope.mscale:
             needs.append("YaRN's mscale")

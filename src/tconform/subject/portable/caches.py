@@ -11,6 +11,16 @@ def dynamic_cache(config: Any = None) -> Any:
     return transformers.DynamicCache(config=config) if config else transformers.DynamicCache()
 
 
+def offloaded_cache() -> Any:
+    if "offloading" in inspect.signature(transformers.DynamicCache).parameters:
+        return transformers.DynamicCache(offloading=True)
+    return transformers.OffloadedCache()
+
+
+def layers_on_cpu(cache: Any) -> int:
+    return sum(stored(cache, layer, 1, 1)["keys"].is_cpu for layer in range(len(cache)))
+
+
 def sink_cache(capacity: int, sinks: int) -> Any:
     return transformers.SinkCache(window_length=capacity, num_sink_tokens=sinks)
 
@@ -34,9 +44,9 @@ def through_tuples(cache: Any) -> Any:
     return transformers.DynamicCache.from_legacy_cache(cache.to_legacy_cache())
 
 
-def rebuilt(cache: Any) -> Any:
+def rebuilt(cache: Any, **options: Any) -> Any:
     """A new cache from what iterating over this one gives, as DataParallel makes it."""
-    return transformers.DynamicCache(list(cache))
+    return transformers.DynamicCache(list(cache), **options)
 
 
 def split_and_merged(model: Any, cache: Any, batch: int, rows_each: int) -> Any:

@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 import transformers
 
+from tconform.model.reading import flat_config
 from tconform.reference.weights import seeded_weight
 from tconform.subject.portable.models import loading_options
 
@@ -18,12 +19,13 @@ def new_folder() -> Any:
 
 
 def write_checkpoint(
-    folder: str, config: Any, shapes: Any, seed: int, files: str, strip: str = ""
+    folder: str, config: Any, shapes: Any, seed: int, gains: Any, files: str = "", strip: str = ""
 ) -> None:
     """Save random weights of these shapes, without the prefix `strip` in their names."""
     Path(folder, "config.json").write_text(json.dumps(config))
     weights = {
-        name.removeprefix(strip): seeded_weight(name, shape, seed) for name, shape in shapes.items()
+        name.removeprefix(strip): seeded_weight(name, shape, seed, gains)
+        for name, shape in shapes.items()
     }
     if files == "pickle":
         torch.save(weights, Path(folder, "pytorch_model.bin"))
@@ -55,14 +57,6 @@ def load_model(
 def edit_config(folder: str, **options: Any) -> None:
     path = Path(folder, "config.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | options))
-
-
-def flat_config(config: dict[str, Any]) -> dict[str, Any]:
-    """A config's settings in one flat spelling, whichever way it says them."""
-    rope = dict(config.get("rope_parameters") or config.get("rope_scaling") or {})
-    rope["rope_type"] = rope.get("rope_type") or rope.get("type") or "default"
-    nested = {"rope_parameters", "rope_scaling", "type"}
-    return {key: value for key, value in (config | rope).items() if key not in nested}
 
 
 def saved_config(folder: str) -> dict[str, Any]:

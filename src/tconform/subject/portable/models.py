@@ -1,6 +1,9 @@
 """Build and call a model."""
 
 import inspect
+import json
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +14,29 @@ from tconform.reference.weights import seeded_weight
 
 def new_config(family: str, **options: Any) -> Any:
     return transformers.AutoConfig.for_model(family, **options)
+
+
+def config_from_file(config: dict[str, Any]) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(config))
+        return transformers.AutoConfig.from_pretrained(folder)
+
+
+def as_in_checkpoints(tensors: Any) -> dict[str, Any]:
+    """Name the tensors as a checkpoint does. From 5.0, a model keeps its experts stacked."""
+    named = {}
+    for name, tensor in dict(tensors).items():
+        layer, stacked, part = name.partition(".mlp.experts.")
+        if not stacked:
+            named[name.replace(".mlp.gate.", ".block_sparse_moe.gate.")] = tensor
+        for number, expert in enumerate(tensor if stacked else []):
+            pieces = zip(("w1", "w3"), expert.chunk(2)) if "gate" in part else [("w2", expert)]  # noqa: B905
+            named |= {f"{layer}.block_sparse_moe.experts.{number}.{w}.weight": x for w, x in pieces}
+    return named
+
+
+def weights_of(model: Any) -> dict[str, Any]:
+    return as_in_checkpoints(model.state_dict())
 
 
 def loading_options(attention: str, dtype: Any) -> dict[str, Any]:
@@ -28,18 +54,27 @@ def build_model(
     """A tiny random model whose weights are the same on every release."""
     options = loading_options(attention, dtype)
     model = transformers.AutoModelForCausalLM.from_config(config, **options)
-    for name, parameter in model.named_parameters():
+    for name, parameter in as_in_checkpoints(model.named_parameters()).items():
         parameter.data.copy_(seeded_weight(name, parameter.shape, seed, gains))
     return model.to(device).eval()
 
 
+def causal_lm(model: Any) -> Any:
+    """The model itself, inside whatever wraps it."""
+    return next((m for m in model.modules() if "lm_head" in dict(m.named_children())), model)
+
+
+def accepts(model: Any, argument: str) -> bool:
+    return argument in inspect.signature(causal_lm(model).forward).parameters
+
+
 def cache_keyword(model: Any) -> str:
-    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    return "cache" if accepts(model, "cache") else "past_key_values"
 
 
 def feed(model: Any, cache: Any, start: int | None = None, keyword: str = "", **inputs: Any) -> Any:
     """Run the model on top of a cache. Some releases must be told which slots to write."""
-    if start is not None and "cache_position" in inspect.signature(model.forward).parameters:
+    if start is not None and accepts(model, "cache_position"):
         count = inputs.get("input_ids", inputs.get("inputs_embeds")).shape[1]
         inputs["cache_position"] = torch.arange(start, start + count, device=model.device)
     return model(**{keyword or cache_keyword(model): cache}, **inputs)
@@ -47,8 +82,7 @@ def feed(model: Any, cache: Any, start: int | None = None, keyword: str = "", **
 
 def last_logits(model: Any, keep: Any, **inputs: Any) -> Any:
     """Run the model for some positions' logits only."""
-    known = inspect.signature(model.forward).parameters
-    keyword = "logits_to_keep" if "logits_to_keep" in known else "num_logits_to_keep"
+    keyword = "logits_to_keep" if accepts(model, "logits_to_keep") else "num_logits_to_keep"
     return model(**{keyword: keep}, **inputs)
 
 
@@ -56,7 +90,7 @@ def four_d_mask(model: Any, visible: Any, width: int) -> Any:
     """A mask of who sees whom: additive, or of ones and zeros where that is still the custom."""
     visible = torch.nn.functional.pad(visible, (0, width - visible.shape[-1]))[:, None]
     flags = ("_supports_static_cache", "_can_compile_fullgraph")
-    inverts_it_itself = not hasattr(model.base_model, "_update_causal_mask") and not any(
+    inverts_it_itself = not hasattr(causal_lm(model).base_model, "_update_causal_mask") and not any(
         getattr(model, flag, False) for flag in flags
     )
     if inverts_it_itself or hasattr(model, "_setup_cache"):
@@ -72,9 +106,16 @@ def under_autocast(model: Any, dtype: Any, **inputs: Any) -> Any:
 def watch(model: Any) -> list[int]:
     """A list that gains the number of tokens of each pass through the first layer."""
     lengths: list[int] = []
-    module = next(module for name, module in model.named_modules() if name.endswith("q_proj"))
+    module = next(
+        module for name, module in model.named_modules() if name.endswith(("q_proj", "qkv_proj"))
+    )
     module.register_forward_pre_hook(lambda _, args: lengths.append(args[0].shape[1]))
     return lengths
+
+
+def freeze_embeddings(model: Any) -> None:
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad &= "embed" not in name
 
 
 def training_step(model: Any, **inputs: Any) -> dict[str, Any]:
@@ -86,7 +127,27 @@ def training_step(model: Any, **inputs: Any) -> dict[str, Any]:
             inputs["inputs_embeds"] = model.get_input_embeddings()(inputs["inputs_embeds"])
         loss = model(**inputs).loss
         loss.backward()
-    return {"loss": loss.detach()} | {name: p.grad for name, p in model.named_parameters()}
+    # An expert that no token chose may have no gradient at all.
+    gradients = {
+        name: torch.zeros_like(p) if p.grad is None and "experts" in name else p.grad
+        for name, p in model.named_parameters()
+    }
+    return {"loss": loss.detach()} | as_in_checkpoints(gradients)
+
+
+def replica_of(model: Any) -> Any:
+    """A copy as DataParallel makes one for each GPU: its weights are tensors, not parameters."""
+    replicas = {module: module._replicate_for_data_parallel() for module in model.modules()}
+    for module, replica in replicas.items():
+        replica._modules = {name: replicas.get(child) for name, child in module._modules.items()}
+        replica._former_parameters = {}
+        for name, parameter in module._parameters.items():
+            if parameter is None:
+                replica._parameters[name] = None
+            else:
+                replica._former_parameters[name] = parameter.detach().clone()
+                setattr(replica, name, replica._former_parameters[name])
+    return replicas[model]
 
 
 def largest_gap(one: Any, other: Any) -> float:

@@ -1,0 +1,132 @@
+"""Thin sessions over the `tconform` command. They share one environment, and so one torch."""
+
+import hashlib
+import shutil
+import subprocess
+import sys
+import tomllib
+import venv
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+ENVIRONMENT = ROOT / ".nox" / "shared"
+PYTHON = str(ENVIRONMENT / "bin" / "python")
+TORCH = "torch==2.13.0"
+MINORS = [f"4.{minor}" for minor in range(31, 58)] + [f"5.{minor}" for minor in range(28)]
+WHERE_IS_TORCH = (
+    "import importlib.util as u, pathlib, sys; spec = u.find_spec('torch');"
+    f"spec and sys.version_info[:2] == {sys.version_info[:2]}"
+    " and print(pathlib.Path(spec.origin).parents[1])"
+)
+
+nox.options.default_venv_backend = "none"
+nox.options.sessions = ["tests", "lint"]
+
+
+def prepare(session: nox.Session) -> None:
+    """Make the shared environment, unless it is up to date."""
+    settings = (ROOT / "pyproject.toml").read_bytes()
+    wanted = hashlib.sha256(settings + f"{ROOT} {sys.executable}".encode()).hexdigest()
+    stamp = ENVIRONMENT / "made-from"
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    venv.create(ENVIRONMENT, clear=True, symlinks=True, with_pip=True)
+    install = (PYTHON, "-m", "pip", "install", "--quiet")
+    session.run(*install, "--editable", str(ROOT), silent=True)
+    if own_torch := folder_with_torch():
+        (site_packages,) = ENVIRONMENT.glob("lib/*/site-packages")
+        (site_packages / "users-torch.pth").write_text(own_torch)
+    else:  # pip, so that the user's settings choose between the CPU and the CUDA build
+        session.run(*install, TORCH, silent=True)
+    stamp.write_text(wanted)
+
+
+def folder_with_torch() -> str:
+    for python in filter(None, [sys.executable, shutil.which("python3")]):
+        answer = subprocess.run(
+            [python, "-P", "-c", WHERE_IS_TORCH], capture_output=True, text=True
+        )
+        if answer.stdout:
+            return answer.stdout
+    return ""
+
+
+def install_group(session: nox.Session, group: str) -> None:
+    prepare(session)
+    groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]
+    session.run(PYTHON, "-m", "pip", "install", "--quiet", *groups[group], silent=True)
+
+
+def tconform(session: nox.Session, *command: str) -> None:
+    """Run the command where nox was called, and keep its exit code: `session.run` makes 2 a 1."""
+    prepare(session)
+    arguments = [PYTHON, "-P", "-m", "tconform", *command, *session.posargs]
+    with subprocess.Popen(arguments, cwd=session.invoked_from) as process:
+        if code := process.wait():
+            sys.exit(code)
+
+
+@nox.session
+def matrix(session: nox.Session) -> None:
+    """Survey releases and show what changed: nox -s matrix -- 4.42 4.43"""
+    tconform(session, "matrix")
+
+
+@nox.session
+def gate(session: nox.Session) -> None:
+    """Fail if a candidate breaks what its baseline gets right: nox -s gate -- ../transformers"""
+    tconform(session, "gate")
+
+
+@nox.session
+def bisect(session: nox.Session) -> None:
+    """Find what made a change: nox -s bisect -- --good 4.42 --bad 4.44 -k sink"""
+    tconform(session, "bisect")
+
+
+@nox.session
+def repro(session: nox.Session) -> None:
+    """Write a standalone script for a failing check: nox -s repro -- latest -k assisted"""
+    tconform(session, "repro")
+
+
+@nox.session
+def wheelhouse(session: nox.Session) -> None:
+    """Gather the wheels for a machine that has no index: nox -s wheelhouse -- wheels"""
+    tconform(session, "wheelhouse")
+
+
+@nox.session
+def faults(session: nox.Session) -> None:
+    """Test the suites against planted faults and harmless refactors."""
+    tconform(session, "faults")
+
+
+@nox.session
+def episodes(session: nox.Session) -> None:
+    """Test the suites against real faults of past releases."""
+    tconform(session, "episodes")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests of tconform itself."""
+    install_group(session, "tests")
+    session.run(PYTHON, "-m", "pytest", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check formatting, lint, types and the import rules."""
+    install_group(session, "lint")
+    for tool in (["ruff", "format", "--check"], ["ruff", "check"], ["mypy"], ["lint-imports"]):
+        session.run(str(ENVIRONMENT / "bin" / tool[0]), *tool[1:])
+
+
+@nox.session
+@nox.parametrize("release", MINORS, ids=MINORS)
+def conformance(session: nox.Session, release: str) -> None:
+    """Run the suites under plain pytest on this release."""
+    tconform(session, "conformance", release)

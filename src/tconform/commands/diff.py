@@ -1,0 +1,41 @@
+"""`tconform diff`: compare two saved runs."""
+
+from argparse import Namespace
+
+from msgspec.structs import replace
+
+from tconform import results
+from tconform.commands.matrix import conclude
+from tconform.errors import Unusable
+from tconform.harness.causes import compare, name_issues
+from tconform.render import folder
+from tconform.results import Results, SubjectResult
+
+
+def run(options: Namespace) -> int:
+    folder.check_writable(options.out)
+    earlier, later = results.load(options.before), results.load(options.after)
+    both = Results(command="diff", seed=later.seed, profile=later.profile, subjects=[])
+    for before, after in _pairs(earlier, later):
+        if before.name == after.name:
+            before = replace(before, name=f"{before.name} in {options.before}")
+        if not {check.id for check in before.checks} & {check.id for check in after.checks}:
+            raise Unusable(f"{before.name} and {after.name} have no check in common")
+        changes, causes = compare(before, after)
+        both.subjects += [before, after]
+        both.changes += changes
+        both.causes += causes
+    both.issues = earlier.issues | later.issues
+    name_issues(both)
+    return conclude(both, options)
+
+
+def _pairs(earlier: Results, later: Results) -> list[tuple[SubjectResult, SubjectResult]]:
+    """Pair subjects of the same name; failing that, each run's last on like devices and dtypes."""
+    for key in (lambda s: s.label, lambda s: (s.device, s.dtype)):
+        before, after = (
+            {key(subject): subject for subject in run.subjects} for run in (earlier, later)
+        )
+        if shared := [(before[name], after[name]) for name in after if name in before]:
+            return shared
+    raise Unusable("the two runs have no device and dtype in common")

@@ -1,0 +1,70 @@
+"""Merge saved runs: shards of one matrix, or runs from different machines."""
+
+from tconform.errors import Unusable
+from tconform.harness.causes import compare_all
+from tconform.outcomes import worst
+from tconform.results import Cause, Results, SubjectResult
+
+
+def merged(runs: list[Results]) -> Results:
+    first = runs[0]
+    for run in runs:
+        if (run.seed, run.profile) != (first.seed, first.profile):
+            raise Unusable("runs with different seeds or profiles cannot be merged")
+    _check_shards(runs)
+    whole = Results(
+        command="matrix",
+        seed=first.seed,
+        profile=first.profile,
+        subjects=_subjects([subject for run in runs for subject in run.subjects]),
+        controls=_subjects([control for run in runs for control in run.controls]),
+        issues={title: issue for run in runs for title, issue in run.issues.items()},
+    )
+    compare_all(whole)
+    explained = [cause for run in runs for cause in run.causes if cause.explanation]
+    for cause in whole.causes:
+        cause.explanation = next((c.explanation for c in explained if _same(cause, c)), None)
+    return whole
+
+
+def _same(cause: Cause, other: Cause) -> bool:
+    alike = (cause.step, cause.kind, cause.example.now.status) == (
+        other.step,
+        other.kind,
+        other.example.now.status,
+    )
+    # Explaining renames a cause that it has merged with others.
+    return alike and (
+        cause.title == other.title or (not other.known and cause.example.check in other.checks)
+    )
+
+
+def _check_shards(runs: list[Results]) -> None:
+    present: dict[tuple[str, int], set[int]] = {}
+    for run in runs:
+        if run.shards:
+            numbers, count = run.shards
+            for subject in run.subjects:
+                present.setdefault((subject.label, count), set()).update(numbers)
+    for (label, count), found in present.items():
+        if missing := [f"{n}/{count}" for n in range(1, count + 1) if n not in found]:
+            raise Unusable(f"missing for {label}: shard {', '.join(missing[:20])}")
+
+
+def _subjects(parts: list[SubjectResult]) -> list[SubjectResult]:
+    subjects: dict[str, SubjectResult] = {}
+    for part in parts:
+        subject = subjects.setdefault(part.label, part)
+        if subject is not part:
+            if subject.digest != part.digest:
+                raise Unusable(f"the runs hold different builds under the name {part.label}")
+            checks = {check.id: check for check in subject.checks}
+            for check in part.checks:
+                if checks.setdefault(check.id, check).digests != check.digests:
+                    raise Unusable(f"the runs hold different cases of {check.id}")
+                if worst([check.status, checks[check.id].status]) == check.status:
+                    checks[check.id] = check
+            subject.checks = [checks[name] for name in sorted(checks)]
+            subject.problem = subject.problem or part.problem
+            subject.stale_issues = []  # a part cannot tell whether another has shown an issue
+    return list(subjects.values())

@@ -1,0 +1,83 @@
+"""The user's project: its settings in pyproject.toml, its requirements and its plug-in file."""
+
+import ast
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+from packaging.requirements import InvalidRequirement, Requirement
+
+from tconform.errors import Unusable
+from tconform.files import read_text, read_toml
+from tconform.syntax import parse
+
+
+class Settings(Struct, forbid_unknown_fields=True):
+    """[tool.tconform]. Each stands in for the option of the same name."""
+
+    plugin: str | None = None
+    with_: list[str] | str | None = field(default=None, name="with")
+    releases: list[str] | str | None = None
+    family: list[str] | str | None = None
+    k: str | None = None
+    config: str | None = None
+
+
+def settings(folder: Path) -> Settings:
+    table = _pyproject(folder).get("tool", {}).get("tconform", {})
+    try:
+        return msgspec.convert(table, Settings)
+    except msgspec.ValidationError as problem:
+        raise Unusable(f"[tool.tconform] in {folder / 'pyproject.toml'}: {problem}") from None
+
+
+def declared_requirement(folder: Path) -> Requirement | None:
+    """Return what the project asks of transformers, in pyproject.toml or requirements.txt."""
+    lines = [*_pyproject(folder).get("project", {}).get("dependencies", [])]
+    if (listed := folder / "requirements.txt").is_file():
+        lines += read_text(listed).splitlines()
+    return next((r for r in _requirements(lines) if r.name.lower() == "transformers"), None)
+
+
+def check_plugin(file: Path) -> None:
+    """Refuse a plug-in that cannot work anywhere. It is read here, and imported only in workers."""
+    if not file.is_file():
+        raise Unusable(f"there is no plug-in file {file}")
+    try:
+        tree = parse(file.read_bytes())
+    except (SyntaxError, ValueError) as problem:
+        where = (
+            f", line {problem.lineno}: {problem.msg}"
+            if isinstance(problem, SyntaxError)
+            else f": {problem}"
+        )
+        raise Unusable(f"the plug-in {file} has a syntax error{where}") from None
+    if not {"load", "*"} & set(_top_level_names(tree)):
+        raise Unusable(f"the plug-in {file} defines no load(path, **options)")
+
+
+def _top_level_names(node: ast.AST) -> Iterator[str]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.FunctionDef | ast.ClassDef):
+            yield child.name
+        elif isinstance(child, ast.alias):
+            yield child.asname or child.name
+        elif isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store):
+            yield child.id
+        else:
+            yield from _top_level_names(child)
+
+
+def _pyproject(folder: Path) -> dict[str, Any]:
+    file = folder / "pyproject.toml"
+    return read_toml(file) if file.is_file() else {}
+
+
+def _requirements(lines: list[str]) -> Iterator[Requirement]:
+    for line in lines:
+        try:
+            yield Requirement(line.partition(" #")[0].strip(" \\"))
+        except InvalidRequirement:
+            continue  # a comment, a blank line or an option for pip

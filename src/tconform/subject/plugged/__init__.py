@@ -1,0 +1,1 @@
+"""Run the suites through a user's plug-in."""

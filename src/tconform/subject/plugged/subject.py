@@ -1,0 +1,167 @@
+"""A subject whose models come from a plug-in."""
+
+import re
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+from tconform.cases.caches import CacheKind
+from tconform.cases.encoding import traits
+from tconform.cases.prompts import Case, Prompt
+from tconform.checking.record import RECORD
+from tconform.checking.script import literal
+from tconform.checking.traced import Traced, Unsupported, call, unsupported_on, unwrap
+from tconform.model.config import config_for
+from tconform.model.description import Model
+from tconform.outcomes import STAND_IN, Outcome
+from tconform.paths import STAND_INS
+from tconform.subject.features import probe_of
+from tconform.subject.model import LiveModel
+from tconform.subject.plugged.eviction import Eviction
+from tconform.subject.plugged.patches import Patches
+from tconform.subject.portable import caches, models, plugins
+from tconform.subject.subject import Subject
+
+# How transformers turns down a model class that declares no sdpa.
+NO_SDPA = "does not support an attention implementation through"
+
+
+@dataclass(frozen=True)
+class PluggedModel(LiveModel):
+    plugin: Traced
+
+    def lacks(self, feature: str) -> str | None:
+        plugin = unwrap(self.plugin)
+        declined = getattr(plugin, "unsupported", {})
+        if feature.endswith("cache") and "cache" in declined:
+            return f"the plug-in declares no cache: {declined['cache']}"
+        if self._has("step") and feature not in {"default cache", "eviction"}:
+            return f"the plug-in's step() has no {feature}"
+        if feature == "a readable cache" and self._has("make_cache"):
+            return "the plug-in's cache may keep its states in any form"
+        if feature == "generate" and "generate" in declined:
+            return f"the plug-in declares no generate: {declined['generate']}"
+        if feature.startswith("weight "):
+            weights = models.as_in_checkpoints(unwrap(self.module).named_parameters())
+            trained = getattr(weights.get(feature.removeprefix("weight ")), "requires_grad", False)
+            return None if trained else f"the plug-in freezes or renames the {feature}"
+        return super().lacks(feature)
+
+    def inputs(self, prompt: Prompt, start: int = 0) -> dict[str, Any]:
+        uncached = {"use_cache": False} if self.lacks("default cache") else {}
+        self.require("keyword arguments")
+        return super().inputs(prompt, start) | uncached
+
+    def run(self, prompt: Prompt, **options: Any) -> Traced:
+        if options.get("use_cache"):
+            self.require("default cache")
+        if self._has("step"):
+            return self.feed(prompt, 0, self.new_cache("default", 0, 0), "default", **options)
+        return super().run(prompt, **options)
+
+    def feed(
+        self, prompt: Prompt, start: int, cache: Traced | None, kind: CacheKind, **options: Any
+    ) -> Traced:
+        self.require("default cache")
+        if cache is None:
+            cache = self.own_cache()
+        if not self._has("step"):
+            output = super().feed(prompt, start, cache, kind, **options)
+        elif options.keys() - {"use_cache", "keyword"} or not prompt.is_plain:
+            raise Unsupported("the plug-in's step() takes ids alone")
+        else:
+            ids = prompt.ids[:, start:]
+            output = call(plugins.own_step, self.plugin, self.module, ids, cache, into="output")
+        if not start and kind in {"default", "dynamic"}:
+            self.confirm_used(cache)
+        return output
+
+    def new_cache(
+        self, kind: CacheKind, batch: int, capacity: int, sinks: int = 1
+    ) -> Traced | None:
+        if kind in {"default", "dynamic"} and self._has("make_cache"):
+            self.require(f"{kind} cache")
+            return self.own_cache()
+        return super().new_cache(kind, batch, capacity, sinks)
+
+    def own_cache(self) -> Traced | None:
+        if not self._has("make_cache"):
+            return None
+        if not self._has("step"):
+            self.require("dynamic cache")  # before which no release takes a cache object
+        return self.plugin.make_cache(self.module, into="cache")
+
+    def confirm_used(self, cache: Traced | None) -> None:
+        """Some releases copy a cache into one of their own, and leave the given one empty."""
+        name = "the plug-in's cache was used"
+        readable = hasattr(unwrap(cache), "get_seq_length") and self._has("make_cache")
+        if readable and name not in RECORD.get().outcomes:
+            length = call(caches.cached_length, cache, into="length")
+            _note_inert(name, None if unwrap(length) else "it was swapped for a stock cache")
+            if script := RECORD.get().script:
+                script.add_comparison(
+                    name, f"assert {literal(length)} > 0, 'the cache was not used'"
+                )
+
+    def _has(self, hook: str) -> bool:
+        return hasattr(unwrap(self.plugin), hook)
+
+
+class PluggedSubject(Subject):
+    """Serves one case, and leaves the plug-in's contexts at its end."""
+
+    def __init__(self, file: str, patches: Patches, check: str, case: Case, cleanup: ExitStack):
+        self.patches, self.case, self.cleanup = patches, case, cleanup
+        self.plugin = call(plugins.import_plugin, file, into="plugin")
+        plugin = unwrap(self.plugin)
+        if case.model.family not in getattr(plugin, "families", [case.model.family]):
+            raise Unsupported(f"the plug-in is not for {case.model.family}")
+        words = {*traits(case), *re.split(r"[/\[\]-]", check)}
+        for key, reason in getattr(plugin, "unsupported", {}).items():
+            if key.lower() in words or (len(key) > 4 and key.lower() in check):
+                raise Unsupported(f"the plug-in declares no {key}: {reason}")
+        self.policy = Eviction.declared_by(self.plugin)
+        self._expects_eviction = False
+
+    def eviction(self) -> Eviction:
+        if self.policy is None:
+            return super().eviction()
+        self._expects_eviction = True
+        return self.policy
+
+    def build(self, description: Model, config: Traced | None = None) -> LiveModel:
+        if config is not None:
+            raise Unsupported("a plug-in loads from a checkpoint, not from a config")
+        self.prepare(description)
+        return self.load(description, self.write_checkpoint(description, config_for(description)))
+
+    def load(self, description: Model, folder: Traced, **overrides: Any) -> LiveModel:
+        if overrides:
+            raise Unsupported("a plug-in's load() takes no config options")
+        if self.policy and self.case.reach > self.policy.budget and not self._expects_eviction:
+            raise Unsupported("past the plug-in's budget, where the eviction check takes over")
+        options = self._placement(description)
+        with self.patches.watching(description), unsupported_on(ValueError, saying=(NO_SDPA,)):
+            loaded = call(plugins.load_through, self.plugin, folder, **options, into="loaded")
+        self.cleanup.callback(self._leave, description, loaded)
+        module = unwrap(loaded.model)
+        probe = probe_of(description.family, type(models.causal_lm(module)))
+        return PluggedModel(description, loaded.model, probe, self.plugin)
+
+    def _leave(self, description: Model, loaded: Traced) -> None:
+        record, name = RECORD.get(), "the plug-in ran"
+        if name not in record.outcomes and record.outcomes:
+            _note_inert(
+                name, self.patches.why_inert(description, unwrap(self.plugin), unwrap(loaded.model))
+            )
+            stand_in = sys.modules.get("flash_attn")
+            if stand_in and STAND_INS in Path(stand_in.__file__ or "").parents:
+                record.add(Outcome(STAND_IN, "pass"))
+        call(plugins.leave, loaded)
+
+
+def _note_inert(name: str, why: str | None) -> None:
+    RECORD.get().add(Outcome(name, "inert", detail=why) if why else Outcome(name, "pass"))
