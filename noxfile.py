@@ -9,6 +9,7 @@ import venv
 from pathlib import Path
 
 import nox
+from nox.command import CommandFailed
 
 ROOT = Path(__file__).parent
 ENVIRONMENT = ROOT / ".nox" / "shared"
@@ -61,7 +62,10 @@ def install_group(session: nox.Session, group: str) -> None:
 
 def tconform(session: nox.Session, *command: str) -> None:
     """Run the command where nox was called, and keep its exit code: `session.run` makes 2 a 1."""
-    prepare(session)
+    try:
+        prepare(session)
+    except CommandFailed:
+        sys.exit(2)  # not 1, which would say that the gate blocks
     arguments = [PYTHON, "-P", "-m", "tconform", *command, *session.posargs]
     with subprocess.Popen(arguments, cwd=session.invoked_from) as process:
         if code := process.wait():
@@ -111,10 +115,24 @@ def episodes(session: nox.Session) -> None:
 
 
 @nox.session
+def reach(session: nox.Session) -> None:
+    """Show which branches of transformers the suites never take."""
+    install_group(session, "reach")
+    tconform(session, "reach")
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests of tconform itself."""
-    install_group(session, "tests")
+    prepare(session)
     session.run(PYTHON, "-m", "pytest", *session.posargs)
+
+
+@nox.session
+def browser(session: nox.Session) -> None:
+    """Test index.html in the Chromium on PATH."""
+    install_group(session, "browser")
+    session.run(PYTHON, "-m", "pytest", "tests/browser", *session.posargs)
 
 
 @nox.session

@@ -78,8 +78,10 @@ def test_any_split_equals_one_pass(subject, case):
     assert_holds("at the end", subject, model, cache, expected, case.prompt.length)
 
 
-@each(family=EVERY, cache=["dynamic", "static"], weight=1.5)
-@each(family=WINDOWED, cache=["trimmed", "sliding"], weight=1.5)
+@each(family=EVERY, cache=["dynamic"], weight=2.5)
+@each(family=EVERY, cache=["static"], weight=1.5)
+@each(family=WINDOWED, cache=["trimmed"], weight=4)
+@each(family=WINDOWED, cache=["sliding"], weight=1.5)
 @each(family=ROTARY, cache=["sink"], weight=0.3)
 @given(case=caches.cache_operations())
 def test_operations_keep_it_right(subject, case):
@@ -129,6 +131,10 @@ def test_overflow_raises_or_stays_right(subject, case):
     model = subject.build(case.model)
     cache = model.new_cache("static", case.prompt.batch, case.capacity)
     expected = oracle.run(case.model, case.prompt)
+    if not case.model.active_window:
+        with where_offered("capacity"):
+            model.require("a stated capacity")
+            assert_equal("capacity", cache.get_max_length(), case.capacity)
     for start, stop in case.pieces:
         piece = case.prompt.columns(0, stop)
         if stop <= case.capacity:

@@ -35,18 +35,20 @@ def test_decoding_equals_the_reference(subject, case):
     output = generate(case.prompt, cache)
 
     expected = oracle.generate(case)
-    assert_steps(subject, model, output, expected)
     assert_took_effect(case, passes, expected)
-    assert_at_most("length", output.sequences.shape[1], case.echoed + case.rules.max_new_tokens)
+    sequences = output if case.returns == "tokens" else output.sequences
+    assert_at_most("length", sequences.shape[1], case.echoed + case.rules.max_new_tokens)
     if expected.complete:
-        assert_tokens(case, output, expected)
-        if case.rules.num_beams > 1:
-            assert_beam_scores(model, output, expected)
-        if case.continued:
-            assert_continues(subject, model, case, output, expected)
+        assert_tokens(case, sequences, expected)
+    if case.returns != "tokens":
+        assert_steps(subject, model, case, output, expected)
+    if case.returns != "tokens" and expected.complete:
+        assert_transitions(model, case, output, expected)
+    if case.continued and expected.complete:
+        assert_continues(subject, model, case, output, expected)
 
 
-def assert_steps(subject, model, output, expected):
+def assert_steps(subject, model, case, output, expected):
     if expected.complete:
         assert_equal("number of steps", call(len, output.scores), len(expected.steps))
     for index, step in enumerate(expected.steps):
@@ -56,6 +58,9 @@ def assert_steps(subject, model, output, expected):
             model.require("setting output_logits")
             logits = call(subject.generation.nth, output.logits, index, into="logits")
             assert_conforms(name, logits, step.logits, where=step.live)
+        if case.returns == "states":
+            state = call(subject.generation.last_state, output.hidden_states, index, into="state")
+            assert_conforms(f"step {index}: hidden state", state, step.state, where=step.live)
 
 
 def assert_took_effect(case, passes, expected):
@@ -81,26 +86,29 @@ def assert_took_effect(case, passes, expected):
             assert_equal("tokens in the last pass", passes[-1], 1)
 
 
-def assert_tokens(case, output, expected):
+def assert_tokens(case, sequences, expected):
     prompt = case.prompt.repeated(case.rules.num_return_sequences)
     if case.echoed:
-        assert_equal("prompt", output.sequences[:, : case.echoed], prompt.ids)
+        assert_equal("prompt", sequences[:, : case.echoed], prompt.ids)
     longest = max(map(len, expected.tokens))
     for row, tokens in enumerate(expected.tokens):
         end = case.echoed + len(tokens)
-        assert_equal(f"row {row}: tokens", output.sequences[row, case.echoed : end], tokens)
+        assert_equal(f"row {row}: tokens", sequences[row, case.echoed : end], tokens)
         padding = [case.rules.pad_token_id] * (longest - len(tokens))
-        assert_equal(f"row {row}: padding", output.sequences[row, end:], padding)
+        assert_equal(f"row {row}: padding", sequences[row, end:], padding)
 
 
-def assert_beam_scores(model, output, expected):
-    assert_conforms("beam scores", output.sequences_scores, torch.tensor(expected.row_scores))
-    arguments = (output.sequences, output.scores, output.beam_indices)
-    transitions = model.module.compute_transition_scores(*arguments, into="transitions")
+def assert_transitions(model, case, output, expected):
+    """`compute_transition_scores` finds each returned token's score among those of the steps."""
+    compute, arguments = model.module.compute_transition_scores, (output.sequences, output.scores)
+    if case.rules.num_beams > 1:
+        assert_conforms("beam scores", output.sequences_scores, torch.tensor(expected.row_scores))
+        transitions = compute(*arguments, output.beam_indices, into="transitions")
+    else:
+        transitions = compute(*arguments, normalize_logits=True, into="transitions")
     for row, scores in enumerate(expected.token_scores):
-        assert_conforms(
-            f"row {row}: transitions", transitions[row, : len(scores)], torch.tensor(scores)
-        )
+        actual = transitions[row, : len(scores)]
+        assert_conforms(f"row {row}: transitions", actual, torch.tensor(scores))
 
 
 def assert_continues(subject, model, case, output, expected):
@@ -116,24 +124,30 @@ def assert_continues(subject, model, case, output, expected):
         assert_conforms(name, scores, oracle.run(case.model, so_far).logits[:, -1])
 
 
-@each(family=EVERY, weight=0.15)
+@each(family=EVERY, weight=0.1)
 @given(case=generation.assisted_chains())
 def test_assisted_sampling_keeps_the_distribution(subject, case):
     """Whatever the draft proposes, sampled tokens follow the target (Leviathan et al. 2023).
 
-    The test is statistical. An honest sampler fails it at most once in a million cases.
+    The test is statistical. An honest sampler fails it at most once in a million chains.
     """
-    model, draft = subject.build(case.model), subject.build(case.draft)
-    passes = call(subject.models.watch, draft.module, into="passes")
-    chain = subject.generator(model, case, draft)(case.prompt).sequences[0]
+    model = subject.build(case.model)
+    # A firm draft shows a wrong correction after a rejection; an even one, a draft that cheats.
+    even = replace(case, draft=generation.with_opinions(case.draft, 0.3))
+    even = replace(even, rules=replace(case.rules, max_new_tokens=60))
+    for name, run in [("firm draft", case), ("even draft", even)]:
+        draft = subject.build(run.draft)
+        passes = call(subject.models.watch, draft.module, into="passes")
+        chain = subject.generator(model, run, draft)(case.prompt).sequences[0]
+        tables = [
+            next_token_table(description, case.rules) for description in (run.model, run.draft)
+        ]
+        evidence = call(evidence_of_bias, chain, *tables, into="evidence")
+        assert_at_most(f"{name}: evidence of bias", evidence, CONVINCING)
+        assert_at_least(f"{name}: passes", call(len, passes), 1)
 
-    every_token = Prompt(tokens=tuple((token,) for token in range(case.model.vocab)))
-    target, proposal = (
-        (oracle.run(description, every_token).logits[:, 0] / (case.rules.temperature or 1))
-        .softmax(-1)
-        .tolist()
-        for description in (case.model, case.draft)
-    )
-    evidence = call(evidence_of_bias, chain, target, proposal, into="evidence")
-    assert_at_most("evidence of bias", evidence, CONVINCING)
-    assert_at_least("passes of the draft", call(len, passes), 1)
+
+def next_token_table(description, rules):
+    every_token = Prompt(tokens=tuple((token,) for token in range(description.vocab)))
+    logits = oracle.run(description, every_token).logits[:, 0]
+    return (logits / (rules.temperature or 1)).softmax(-1).tolist()

@@ -45,7 +45,7 @@ def test_fused_attention_equals_the_reference(subject, case):
 @each(family=EVERY, cache=["offloaded"], weight=0.5)
 @given(case=kernels.kernel_runs())
 def test_offloading_changes_nothing(subject, case):
-    """A cache that keeps its layers on the CPU gives the same logits (transformers' cache guide)."""
+    """A cache that keeps its layers on the CPU gives the same logits (transformers' docs)."""
     model = subject.build(case.model)
     model.require("offloaded cache")
     cache = call(subject.caches.offloaded_cache, into="cache")
@@ -56,7 +56,7 @@ def test_offloading_changes_nothing(subject, case):
 @each(family=EVERY, cache=["static"], weight=0.01)
 @given(case=kernels.kernel_runs())
 def test_compiled_decoding_equals_the_reference(subject, case):
-    """A model with a static cache can be compiled, and decodes the same (transformers' cache guide)."""
+    """A model with a static cache can be compiled, and decodes the same (transformers' docs)."""
     model = subject.build(case.model)
     cache = model.new_cache("static", case.prompt.batch, case.prompt.length + 2)
     with subject.compiling():

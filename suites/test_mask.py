@@ -67,7 +67,7 @@ def test_a_position_depends_on_exactly_its_window(subject, case):
 @each(family=EVERY)
 @given(case=passes.rich_passes())
 def test_sdpa_equals_eager(subject, case):
-    """The attention implementation changes speed and nothing else (transformers' attention guide)."""
+    """The attention implementation changes speed and nothing else (transformers' docs)."""
     real = oracle.run(case.model, case.prompt).real
     sdpa, eager = (
         subject.build(replace(case.model, attention=attention)).run(case.prompt).logits

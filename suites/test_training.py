@@ -16,6 +16,8 @@ def train(subject, model, case):
     inputs = model.inputs(replace(case.prompt, embeds=False)) | {"labels": case.label_ids}
     if case.prompt.embeds:
         inputs["inputs_embeds"] = inputs.pop("input_ids")
+    if case.model.attention_dropout:
+        model.require("option attention_dropout")
     if case.num_items_in_batch:
         model.require("num_items_in_batch")
         inputs["num_items_in_batch"] = case.num_items_in_batch
@@ -60,10 +62,10 @@ def test_checkpointing_changes_nothing(subject, case):
     lengths = call(subject.models.watch, model.module, into="passes")
     recomputed = train(subject, model, case)
 
-    _, gradients = oracle.train(case.without_dropout, case.prompt, case.label_ids)
+    oracle.run(case.model, case.prompt)  # for the tolerance
     assert_at_least("passes through the first layer", call(len, lengths), 2)
     assert_conforms("loss", recomputed["loss"], plain["loss"])
-    for name in gradients:
+    for name in oracle.weights(case.model):
         if not (case.frozen_embeddings and "embed" in name):
             assert_gradient(model, name, recomputed, plain.get(name))
 

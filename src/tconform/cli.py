@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import re
-import signal
 import sqlite3
 import sys
 import traceback
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from tconform.errors import Unusable
+from tconform.paths import user_path
 from tconform.profiles import PROFILES
 
 EXAMPLES = """examples:
@@ -32,7 +32,6 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers are stopped too
     try:
         options = parser().parse_args(arguments)
         code: int = importlib.import_module(f"tconform.commands.{options.command}").run(options)
@@ -145,6 +144,11 @@ def parser() -> Parser:
     episodes = command("episodes", "test the suites against real faults of past releases")
     episodes.add_argument("names", nargs="*", metavar="NAME", help="default: all")
     _add_running(episodes, "full")
+
+    reach = command("reach", "show which branches of a build the suites never take")
+    reach.add_argument("spec", nargs="?", default="latest", metavar="SPEC")
+    reach.add_argument("--profile", choices=list(PROFILES), default="quick")
+    _add_wheelhouse(reach)
     return top
 
 
@@ -228,8 +232,8 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 
 
 def _positive(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) <= 10**6:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to a million")
+    if not text.isdecimal() or not 0 < int(text) <= 86400:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 86400")
     return int(text)
 
 
@@ -241,12 +245,12 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def _file(text: str) -> Path:
-    if not (path := Path(text).expanduser()).is_file():
+    if not (path := user_path(text)).is_file():
         raise argparse.ArgumentTypeError(f"there is no file {text}")
     return path
 
 
 def _folder(text: str) -> Path:
-    if not (path := Path(text).expanduser()).is_dir():
+    if not (path := user_path(text)).is_dir():
         raise argparse.ArgumentTypeError(f"there is no folder {text}")
     return path

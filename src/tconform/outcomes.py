@@ -10,6 +10,9 @@ Status = Literal["error", "crash", "wrong", "inert", "pass", "unsupported"]
 FAILURES: frozenset[Status] = frozenset({"crash", "wrong", "inert"})
 ENDING = "the case as a whole"
 STAND_IN = "a pure-torch stand-in for flash_attn"  # the name of an outcome that notes its use
+REFUSED = (
+    "refused with"  # how the ending of a case begins that the subject was allowed to turn down
+)
 
 
 class Outcome(Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -19,6 +22,12 @@ class Outcome(Struct, frozen=True, array_like=True, omit_defaults=True):
     tolerance: float = 0.0
     detail: str = ""
     raised_in: str = ""  # file and function of a crash
+
+    @property
+    def is_aside(self) -> bool:
+        """Tell whether this only confirms the set-up, so that it makes no pass by itself."""
+        about_set_up = self.comparison.endswith(("took effect", "the plug-in ran", STAND_IN))
+        return about_set_up and self.status == "pass"
 
 
 class CaseResult(Struct, frozen=True, array_like=True):

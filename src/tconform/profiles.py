@@ -2,7 +2,7 @@
 
 import math
 
-PROFILES = {"quick": 6, "full": 30, "deep": 300}
+PROFILES = {"quick": 5, "full": 20, "deep": 200}
 
 
 def case_count(profile: str, weight: float) -> int:

@@ -152,6 +152,7 @@ class Stage(Struct, kw_only=True):
 class Bisected(Struct, kw_only=True):
     title: str
     stages: list[Stage]
+    problem: str | None = None  # why it got no further
     explanation: Explanation | None = None
 
 
@@ -161,15 +162,16 @@ class Span(Struct, kw_only=True):
     first: str
     last: str
     cause: str
-    check: str | None
-    crashes: bool
+    fails: bool
+    crashes_in: str | None
     quote: list[str] = []  # how the arguments of attention changed at `first`
 
 
 class Answer(Struct, kw_only=True):
     spans: list[Span]
     everywhere: list[str]  # failures that no release is without
-    specifier: str | None
+    passed: list[str]
+    specifier: str | None  # admits just those; None where the list of releases is not known
     requirement: str | None
     admitted: list[str]  # failing releases that the project's requirement admits
     untested: list[str]
@@ -186,6 +188,7 @@ class Results(Struct, kw_only=True):
     command: str
     seed: int
     profile: str
+    arguments: list[str] = []  # --plugin, --with and --config, as they were given
     shards: tuple[list[int], int] | None = None  # which ones are here, and of how many
     verdict: str = ""
     subjects: list[SubjectResult]

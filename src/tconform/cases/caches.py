@@ -50,7 +50,8 @@ class Split(Case, frozen=True, kw_only=True):
 
     def situations(self) -> dict[str, bool]:
         later_chunk = any(stop - start > 1 for start, stop in self.pieces[1:])
-        return super().situations() | {"later-chunk": later_chunk}
+        fills = self.prompt.length >= self.capacity
+        return super().situations() | {"later-chunk": later_chunk, "fills-capacity": fills}
 
 
 class Operation(Data, frozen=True, kw_only=True):
@@ -92,7 +93,8 @@ class Operations(Case, frozen=True, kw_only=True):
 
     def situations(self) -> dict[str, bool]:
         later_chunk = any(op.tokens and len(op.tokens[0]) > 1 for op in self.operations)
-        return super().situations() | {"later-chunk": later_chunk}
+        fills = self.reach >= self.capacity
+        return super().situations() | {"later-chunk": later_chunk, "fills-capacity": fills}
 
 
 class Stream(Case, frozen=True, kw_only=True):
@@ -195,7 +197,7 @@ def cache_operations(d: Draw) -> Operations:
     case = replace(case, capacity=case.reach + spare)
     if crops and cache in {"static", "sliding"} and model.active_window:
         # A cache of fixed size declares that it can be cropped only if its window holds it all.
-        return replace(case, model=replace(model, window=case.capacity + d.between(0, 1)))
+        return replace(case, model=replace(model, window=max(2, case.capacity + d.between(0, 1))))
     rebuilds = any(operation.name == "rebuild" for operation in operations)  # which ends recording
     return replace(case, records_past=crops and cache == "trimmed" and not rebuilds and d.one_in(2))
 

@@ -82,7 +82,11 @@ def late_options(d: Draw) -> LateOption:
         model = with_scaling(d, model, d.pick(steady), plain=True)
     prompt, route = Prompt(tokens=tokens(d, model, 1, 8)), d.fixed["route"]
     family = FAMILIES[model.family]
-    switches = {"rope_scaling": (replace(model, rope=None), model)} if model.rope else {}
+    switches = (
+        {"rope_scaling": (replace(model, rope=None), model)}
+        if model.rope and route != "edit"
+        else {}
+    )
     if family.fixed.get("window_enabled") and not family.needs_a_window:
         switches["sliding_window"] = (replace(model, window=None), replace(model, window=3))
     if switches and route != "reuse" and d.one_in(2):
@@ -90,6 +94,8 @@ def late_options(d: Draw) -> LateOption:
         model, earlier = switches[option]
         return LateOption(model=model, prompt=prompt, option=option, route=route, earlier=earlier)
     options = [key for key in LATE_OPTIONS if key in config_for(model)]
+    if route == "edit" and model.rotary:  # a file that says theta in two places has no meaning
+        options.remove("rope_theta")
     return LateOption(
         model=model, prompt=prompt, option=d.pick(options[:1] * 2 + options), route=route
     )

@@ -9,7 +9,7 @@ from tconform.cases import caches, checkpoints, generation, kernels, passes, tra
 from tconform.cases.prompts import Case
 from tconform.model.description import Data
 
-_ANY_CASE: Any = Union[Case, *Case.__subclasses__()]  # noqa: UP007 - built at run time
+_ANY_CASE: Any = Union[Case, *Case.__subclasses__()]
 _DECODER = msgspec.json.Decoder(_ANY_CASE)
 
 
@@ -31,7 +31,7 @@ def _traits(data: Data) -> Iterator[str]:
     yield from (name for name, holds in data.situations().items() if holds)
     for field in msgspec.structs.fields(data):
         value = getattr(data, field.name)
-        if isinstance(value, str | bool):
+        if isinstance(value, str | bool) and field.name != "source":
             yield f"{field.name}:{str(value).lower()}"
         if value != field.default and not field.required:
             yield field.name

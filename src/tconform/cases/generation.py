@@ -29,12 +29,15 @@ class Generation(Case, frozen=True, kw_only=True):
     draft: Model | None = None
     draft_tokens: int = 0
     draft_schedule: str = "constant"
+    draft_confidence: float = 0.0  # below which it stops guessing
     lookup_tokens: int = 0
     chunk_size: int = 0
 
     # The same settings can be said in several ways.
     route: Literal["keywords", "config", "model"] = "keywords"
     total_lengths: bool = False  # max_length and min_length in place of counts of new tokens
+    implied_pad: bool = False  # no pad token is named, so it is the first stop token
+    returns: Literal["scores", "tokens", "states"] = "scores"
     earlier: Prompt | None = None  # generated from first, with the same model and settings
     continued: bool = False  # a second call goes on from the returned tokens and cache
 
@@ -57,9 +60,12 @@ class Generation(Case, frozen=True, kw_only=True):
         return self.prompt.length + self.rules.max_new_tokens
 
     def situations(self) -> dict[str, bool]:
+        phrases = [*self.rules.bad_words_ids, *dict(self.rules.sequence_bias)]
         draft_window = self.draft and self.draft.active_window
         return super().situations() | {
             "draft-past-window": bool(draft_window and self.reach >= draft_window),
+            "phrase-spans-prompt": any(len(phrase) > max(1, self.echoed) for phrase in phrases),
+            "ends-in-stop": any(row[-1] in self.rules.eos_token_id for row in self.prompt.tokens),
             "several-stops": len(self.rules.eos_token_id) > 1,
             "pad-zero": self.rules.pad_token_id == 0,
         }
@@ -86,15 +92,21 @@ def generations(d: Draw) -> Generation:
             [prompt.tokens[0][-3:-1] if prompt.full_mask[0][-3] else prompt.tokens[0][-1:]]
         )
     embeds = not speculates and d.one_in(5)
+    prompt = replace(prompt, embeds=embeds)
     case = Generation(
         model=model,
-        prompt=replace(prompt, embeds=embeds),
+        prompt=prompt,
         rules=_rules(d, mode, model, prompt),
         ids_beside_embeds=embeds and d.one_in(2),
         route=d.pick(("keywords", "keywords", "config", "model")),
         total_lengths=d.one_in(5),
         **_mode_fields(d, mode, model, prompt),
     )
+    if (stops := case.rules.eos_token_id) and prompt.mask and d.one_in(5):
+        case = replace(case, implied_pad=True, rules=replace(case.rules, pad_token_id=stops[0]))
+    if d.one_in(4):
+        with_states = mode not in {"contrastive", "chunked"} and d.one_in(2)
+        case = replace(case, returns="states" if with_states else "tokens")
     return _with_history(d, _with_cache(d, mode, case))
 
 
@@ -114,6 +126,7 @@ def _mode_fields(d: Draw, mode: str, model: Model, prompt: Prompt) -> dict[str, 
             return {
                 "draft": replace(model, **likeness),
                 "draft_tokens": d.between(1, 4),
+                "draft_confidence": d.pick((0.0, 0.0, 0.3)),
                 "draft_schedule": d.pick(("constant", "heuristic")),
             }
         case _:
@@ -150,24 +163,31 @@ def _with_history(d: Draw, case: Generation) -> Generation:
             case, earlier=Prompt(tokens=tokens(d, case.model, case.prompt.batch, length))
         )
     can_continue = case.copies == 1 and case.gives_ids and case.cache in {"default", "dynamic"}
+    can_continue &= case.returns != "tokens"
     return replace(case, continued=can_continue and not case.rules.penalty_alpha and d.one_in(4))
 
 
 def _rules(d: Draw, mode: str, model: Model, prompt: Prompt) -> Rules:
-    def token() -> int:
-        return d.between(1, model.vocab - 2)
-
     window = model.active_window
-    most = 5 if mode in {"beam", "contrastive", "chunked"} else 7
+    crossing = window and window - prompt.length + 1  # this many new tokens go past the window
+    if mode in {"assisted", "lookup"} and d.one_in(2):  # room for several rounds of guesses
+        new_tokens = d.between(6, 10)
+    else:
+        most = 5 if mode in {"beam", "contrastive", "chunked"} else 7
+        new_tokens = d.near(crossing if crossing and crossing > 0 else None, 1, most) + d.one_in(2)
     rules: dict[str, Any] = {
-        "max_new_tokens": d.near(window and window - prompt.length + 1, 1, most) + d.one_in(2),
+        "max_new_tokens": new_tokens,
         "pad_token_id": d.pick((PAD, model.vocab - 1)) if prompt.mask else PAD,
-        "eos_token_id": tuple(sorted({token() for _ in range(d.pick((0, 1, 1, 2, 2)))})),
+        "eos_token_id": tuple(
+            sorted({d.between(1, model.vocab - 2) for _ in range(d.pick((0, 1, 1, 2, 2)))})
+        ),
     }
     if mode in {"greedy", "sample"} or d.one_in(2):
         rules |= _processors(
-            d, rules, prompt, token, rarity=5 if mode in {"greedy", "sample"} else 7
+            d, rules, prompt, model.vocab, rarity=5 if mode in {"greedy", "sample"} else 7
         )
+    if mode in {"greedy", "sample"} and d.one_in(8):
+        rules["stop_after"] = d.between(1, new_tokens)
     # Likelier stops, so that beams finish early and stops turn up among a draft's guesses.
     if mode in {"beam", "assisted", "lookup"} and rules["eos_token_id"] and d.one_in(2):
         rules["sequence_bias"] = (((rules["eos_token_id"][-1],), 1.0 if mode == "beam" else 2.0),)
@@ -198,8 +218,11 @@ def _rules(d: Draw, mode: str, model: Model, prompt: Prompt) -> Rules:
 
 
 def _processors(
-    d: Draw, rules: dict[str, Any], prompt: Prompt, token: Callable[[], int], rarity: int
+    d: Draw, rules: dict[str, Any], prompt: Prompt, vocab: int, rarity: int
 ) -> dict[str, Any]:
+    def token() -> int:
+        return d.between(1, vocab - 2)
+
     def phrase() -> tuple[int, ...]:
         """Draw one token, or a longer phrase that the prompt has begun."""
         return (
@@ -218,10 +241,14 @@ def _processors(
             {words for words in (phrase(), phrase()) if words[-1] not in stops}
         ),
         "suppress_tokens": lambda: tuple({token(), token()} - set(stops)),
-        "begin_suppress_tokens": lambda: (token(),),
+        "begin_suppress_tokens": lambda: tuple({token()} - set(stops)),
         "renormalize_logits": lambda: True,
-        "encoder_repetition_penalty": lambda: 1.5,
+        "encoder_repetition_penalty": lambda: None if prompt.embeds else 1.5,  # it needs ids
+        "encoder_no_repeat_ngram_size": lambda: None if prompt.embeds else 2,
+        "forbidden": lambda: tuple(PAD + row % 2 * (vocab - 1) for row in range(prompt.batch)),
     }
+    if prompt.length == 1 and not prompt.embeds and d.one_in(2):
+        return {"forced_bos_token_id": token()}
     if stops:
         drawn |= {
             "min_new_tokens": lambda: d.between(1, rules["max_new_tokens"]),
@@ -233,24 +260,19 @@ def _processors(
 
 @strategy
 def assisted_chains(d: Draw) -> Generation:
-    """Draw a flat target and a draft with opinions: the pair in which a bias shows soonest."""
-    model = tiny_model(
-        d, layers=1, vocab=3, window="none", scaled=False, rarity=50, tied=False, max_positions=256
-    )
-    model = replace(model, gains=(*MEMORYLESS, ("lm_head", 0.2)))
-    draft = replace(
-        model, seed=model.seed + 1, gains=(*MEMORYLESS, ("lm_head", d.pick((6.0, 2.0))))
-    )
+    """Draw a nearly even target and a draft with firm opinions, between which a bias shows soon."""
+    sizes: dict[str, Any] = {"layers": 1, "vocab": d.between(2, 3), "max_positions": 256}
+    model = tiny_model(d, window="none", scaled=False, rarity=50, tied=False, **sizes)
+    temperature = d.sometimes(3, 0.6)
     return Generation(
-        model=model,
+        model=with_opinions(model, 0.2),
         prompt=Prompt(tokens=((1,),)),
-        rules=Rules(
-            max_new_tokens=20 if d.between(0, 30) == 0 else 220,
-            pad_token_id=PAD,
-            do_sample=True,
-            temperature=d.sometimes(3, 0.6),
-        ),
+        rules=Rules(max_new_tokens=180, pad_token_id=PAD, do_sample=True, temperature=temperature),
         seed=d.between(0, 99),
-        draft=draft,
+        draft=with_opinions(replace(model, seed=model.seed + 1), 8.0),
         draft_tokens=d.between(2, 3),
     )
+
+
+def with_opinions(model: Model, firmness: float) -> Model:
+    return replace(model, gains=(*MEMORYLESS, ("lm_head", firmness)))

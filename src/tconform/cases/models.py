@@ -11,6 +11,8 @@ from tconform.model.families import FAMILIES, Family
 from tconform.model.reading import read
 
 ATTENTIONS = ("eager", "sdpa")
+# Where a check leaves it open. The default is sdpa wherever that exists, so no release is left out.
+UNFIXED = ("eager", "default")
 # (query heads, key and value heads): plain, grouped and multi-query.
 HEADS = ((2, 2), (4, 2), (2, 1), (6, 2), (3, 3), (6, 3))
 Window = Literal["any", "none", "some layer", "every layer"]
@@ -29,9 +31,9 @@ def tiny_model(
     heads, kv_heads = d.pick(HEADS)
     head_dim = d.pick((4, 8, 6))
     own_head_dim = family.has("head_dim") and d.one_in(2 * rarity)
-    fields = family.defaults | {
+    fields: dict[str, Any] = family.defaults | {
         "family": d.fixed["family"],
-        "attention": d.parameter("attention", ATTENTIONS),
+        "attention": d.parameter("attention", UNFIXED),
         "seed": d.between(0, 99),
         "vocab": 19,
         "layers": pinned.get("layers") or d.pick((1, 2, 2, 2, 1, 3)),
@@ -69,7 +71,7 @@ def _users_model(d: Draw, window: Window, pinned: dict[str, Any]) -> Model:
         pinned = pinned | {"window": 4096}
     if model.layer_types and "layers" in pinned:
         pinned = pinned | {"layer_types": (model.layer_types * 2)[: pinned["layers"]]}
-    attention, seed = d.parameter("attention", ATTENTIONS), d.between(0, 99)
+    attention, seed = d.parameter("attention", UNFIXED), d.between(0, 99)
     model = replace(model, attention=attention, seed=seed, **pinned)
     if window.endswith("layer") and (model.active_window or 99) > 16:
         raise DoesNotApply
@@ -94,7 +96,7 @@ def _window(d: Draw, family: Family, layers: int, wanted: Window) -> dict[str, A
 
 
 def with_scaling(d: Draw, model: Model, kind: RopeKind, *, plain: bool = False) -> Model:
-    """Give the model this RoPE scaling: in its usual form if `plain`, else in any documented one."""
+    """Give the model this RoPE scaling: in its usual form if `plain`, else in any documented."""
     family = FAMILIES[model.family]
     if model.source:
         if "scaling" in d.fixed and kind != (model.rope and model.rope.kind):
@@ -116,7 +118,7 @@ def with_scaling(d: Draw, model: Model, kind: RopeKind, *, plain: bool = False) 
         "both",
         "rope_parameters",
     )
-    factor = d.pick((2.0, 4.0, 1.5))
+    factor = 1.0 if not plain and d.one_in(12) else d.pick((2.0, 4.0, 1.5))
     rope = Rope(kind=kind, spelling=usual if plain else d.pick(spellings), factor=factor)
     limit = model.max_positions
     match kind:

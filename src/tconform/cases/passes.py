@@ -17,6 +17,9 @@ from tconform.model.families import FAMILIES
 class Shift(Case, frozen=True, kw_only=True):
     shifts: tuple[int, ...]  # one for each row
 
+    def situations(self) -> dict[str, bool]:
+        return super().situations() | {"positions-past-length": True}
+
 
 class Calls(Case, frozen=True, kw_only=True):
     earlier_lengths: tuple[int, ...]
@@ -117,6 +120,14 @@ def scaled_passes(d: Draw) -> Cut:
 @strategy
 def repeated_passes(d: Draw) -> Calls:
     model = _scaled_model(d)
+    if model.rope and not model.source and model.rope.kind != "longrope" and d.between(0, 3):
+        # Spellings and options have their own check; in its plainest form, every release runs this.
+        usual = "rope_type" if model.local_theta else "type"
+        model = replace(
+            model,
+            rope=replace(model.rope, spelling=usual),
+            theta=FAMILIES[model.family].defaults["theta"],
+        )
     if model.max_positions > 40 and not (
         model.source and model.trained_length != model.max_positions
     ):
@@ -194,7 +205,7 @@ def custom_masks(d: Draw) -> CustomMask:
 def packed_documents(d: Draw) -> Case:
     model = tiny_model(d)
     prompt = replace(plain_prompt(d, model, shortest=3, longest=11), mask=None)
-    positions = []
+    positions: list[tuple[int, ...]] = []
     for _ in prompt.tokens:
         row: list[int] = []
         while len(row) < prompt.length:
@@ -206,8 +217,9 @@ def packed_documents(d: Draw) -> Case:
 @strategy
 def passes_with_options(d: Draw) -> Options:
     model = tiny_model(d)
-    prompt = rich_prompt(d, model)
+    prompt = rich_prompt(d, model, sides=("left",))
     last = prompt.length - 1
+    keeps: list[int | tuple[int, ...]] = [1, d.between(1, prompt.length), 0, (last, last // 2, 0)]
     return Options(
         model=model,
         prompt=prompt,
@@ -215,7 +227,7 @@ def passes_with_options(d: Draw) -> Options:
         output_attentions=d.one_in(2),
         output_hidden_states=d.one_in(2),
         return_dict=not d.one_in(5),
-        logits_to_keep=d.sometimes(2, 1, d.between(1, prompt.length), 0, (last, last // 2, 0)),
+        logits_to_keep=d.sometimes(2, *keeps),
     )
 
 

@@ -9,7 +9,6 @@ from torch import Tensor
 from tconform.cases.draw import Draw, strategy
 from tconform.cases.models import tiny_model
 from tconform.cases.prompts import Case, Rows, rich_prompt
-from tconform.model.description import Model
 from tconform.model.families import FAMILIES
 from tconform.reference.decoder import IGNORED_LABEL
 
@@ -33,13 +32,10 @@ class Step(Case, frozen=True, kw_only=True):
         shifted = torch.tensor([(*row[1:], IGNORED_LABEL) for row in self.labels])
         return {"shift_labels": shifted, "labels": self.prompt.ids}
 
-    @property
-    def without_dropout(self) -> Model:
-        return replace(self.model, **dict.fromkeys(DROPOUTS, 0.0))
-
 
 def _step(d: Draw, rates: dict[str, Any]) -> Step:
-    model = tiny_model(d, **dict.fromkeys(DROPOUTS, 0.0) | rates)
+    rates = dict.fromkeys(DROPOUTS, 0.0) | rates
+    model = tiny_model(d, **rates)
     prompt = rich_prompt(d, model, sides=("right", "left"), shortest=3, longest=8)
     # The first row stays whole, so that there is always something to learn.
     first = tuple(token or 1 for token in prompt.tokens[0])
@@ -75,7 +71,7 @@ def _dropouts(d: Draw) -> list[str]:
 @strategy
 def training_steps(d: Draw) -> Step:
     # Dropout that drops everything needs no random numbers, and shows where it is applied.
-    certain = d.sometimes(5, *(name for name in _dropouts(d) if name != "layer_dropout"))
+    certain = d.sometimes(5, *_dropouts(d))
     step = _step(d, {certain: 1.0} if certain else {})
     return replace(step, num_items_in_batch=d.sometimes(3, 23, 2), preshifted=d.one_in(6))
 

@@ -1,7 +1,7 @@
 """Ask the reference about a case, and let the case's tolerance learn from each answer."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
@@ -53,7 +53,7 @@ def weights(model: Model) -> dict[str, Tensor]:
 def train(
     model: Model, prompt: Prompt, labels: Tensor, items: int | None = None
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """Return the loss in training mode, and its gradient for each weight."""
+    """Return the training loss, and each weight's gradient unless rounding could turn it."""
     record = RECORD.get()
 
     def step(dtype: torch.dtype) -> tuple[Tensor, dict[str, Tensor], Pass]:
@@ -67,8 +67,11 @@ def train(
     loss, gradients, exact = step(torch.float64)
     _note(exact)
     rounded = lru_cache(step)
+    record.tolerance.rehearsals.append((loss, lambda dtype: rounded(dtype)[0]))
+    is_smooth = exact.kink_margin > 64 * torch.finfo(record.tolerance.dtype).eps
+    gradients = gradients if is_smooth else {}
     record.tolerance.rehearsals += [
-        (gradient, lambda dtype, name=name: rounded(dtype)[1][name])  # type: ignore[misc]
+        (gradient, partial(lambda name, dtype: rounded(dtype)[1][name], name))
         for name, gradient in gradients.items()
     ]
     return loss, gradients
@@ -87,8 +90,8 @@ def generate(case: Generation) -> Decoded:
         return cached(prompt.rows(rows).extended(new))
 
     histories = [
-        History(tokens, padding=mask.index(1)) if case.gives_ids else History((), 0)
-        for tokens, mask in zip(prompt.tokens, prompt.full_mask, strict=True)
+        History(tokens, mask.index(1), row) if case.gives_ids else History((), 0, row)
+        for row, (tokens, mask) in enumerate(zip(prompt.tokens, prompt.full_mask, strict=True))
     ]
     referee = Referee(record.tolerance.tie_margin(cached(prompt).logits))
     if case.rules.num_beams > 1:

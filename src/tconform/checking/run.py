@@ -1,5 +1,6 @@
 """Run one case of one invariant, and say how it went."""
 
+import errno
 import traceback
 from collections.abc import Callable
 from pathlib import PurePath
@@ -9,7 +10,8 @@ import torch
 from tconform.checking.record import RECORD, Record
 from tconform.checking.tolerance import Tolerance
 from tconform.checking.traced import Crash, Refused, Unsupported
-from tconform.outcomes import ENDING, CaseResult, Outcome
+from tconform.errors import without_credentials
+from tconform.outcomes import ENDING, CaseResult, Outcome, Status
 
 
 def new_record(device: str, dtype: str) -> Record:
@@ -23,26 +25,44 @@ def run_case(invariant: Callable[[], None], record: Record) -> CaseResult:
         torch.manual_seed(0)  # whatever the subject draws must not depend on earlier cases
         with torch.no_grad():
             invariant()
-        if all(outcome.status == "unsupported" for outcome in record.outcomes.values()):
+        if not _compared_anything(record):
+            lacks = [o.detail for o in record.outcomes.values() if o.status == "unsupported"]
             ending = Outcome(ENDING, "error", detail="the case compared nothing")
+            ending = Outcome(ENDING, "unsupported", detail=lacks[0]) if lacks else ending
     except Unsupported as lack:
         ending = Outcome(ENDING, "unsupported", detail=str(lack))
     except Refused as refusal:
         ending = Outcome(ENDING, "pass", detail=str(refusal))
     except Crash as crash:
         assert crash.__cause__
-        ending = Outcome(ENDING, "crash", 0, 0, _summary(crash.__cause__), _place(crash.__cause__))
+        status: Status = "error" if _is_the_machines(crash.__cause__) else "crash"
+        ending = Outcome(ENDING, status, 0, 0, _summary(crash.__cause__), _place(crash.__cause__))
     except Exception as ours:  # noqa: BLE001 - reported as an error, which is never a pass
         frame = traceback.extract_tb(ours.__traceback__)[-1]
         place = f"{PurePath(frame.filename).name}:{frame.lineno}"
         ending = Outcome(ENDING, "error", 0, 0, _summary(ours), place)
     finally:
         RECORD.reset(token)
-    return CaseResult(list(record.outcomes.values()), ending)
+    is_empty = ending.status == "unsupported" and not _compared_anything(record)
+    return CaseResult([] if is_empty else list(record.outcomes.values()), ending)
+
+
+def _compared_anything(record: Record) -> bool:
+    return any(o.status != "unsupported" and not o.is_aside for o in record.outcomes.values())
+
+
+def _is_the_machines(raised: BaseException) -> bool:
+    """Tell whether the machine ran out of something, which says nothing about the subject."""
+    full = getattr(raised, "errno", None) in {errno.ENOSPC, errno.EDQUOT, errno.EMFILE}
+    return (
+        full
+        or "No space left" in str(raised)
+        or isinstance(raised, MemoryError | torch.OutOfMemoryError)
+    )
 
 
 def _summary(raised: BaseException) -> str:
-    return f"{type(raised).__name__}: {' '.join(str(raised).split())}"[:300]
+    return without_credentials(f"{type(raised).__name__}: {' '.join(str(raised).split())}")[:300]
 
 
 def _place(raised: BaseException) -> str:

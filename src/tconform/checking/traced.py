@@ -13,7 +13,7 @@ import torch
 
 from tconform.checking.record import RECORD
 from tconform.checking.script import Expression, call_source, index_source
-from tconform.outcomes import Outcome
+from tconform.outcomes import REFUSED, Outcome
 
 
 class Crash(Exception):
@@ -92,7 +92,7 @@ def may_refuse(*refusals: type[Exception], saying: tuple[str, ...]) -> Iterator[
         yield
     except Crash as crash:
         if crash.is_one_of(refusals, saying):
-            raise Refused(f"refused with {type(crash.__cause__).__name__}") from crash
+            raise Refused(f"{REFUSED} {type(crash.__cause__).__name__}") from crash
         raise
 
 

@@ -1,9 +1,9 @@
 """`tconform bisect`: from two builds that differ to the release, the commit and the function."""
 
 from argparse import Namespace
+from collections.abc import Callable
 
 from tconform.commands.session import Session, session
-from tconform.harness.tally import why_nothing_is_proved
 from tconform.errors import Unusable
 from tconform.harness import specs
 from tconform.harness.bisect import Bisection, Probe, commit_of
@@ -12,6 +12,7 @@ from tconform.harness.git import Repository
 from tconform.harness.probes import CaseProbe, ScriptProbe
 from tconform.harness.process import Subject
 from tconform.harness.specs import Commit, Spec
+from tconform.harness.tally import why_nothing_is_proved
 from tconform.render import folder, markdown, terminal
 from tconform.results import Bisected, Cause, Explanation, Results
 
@@ -24,6 +25,8 @@ def run(options: Namespace) -> int:
     folder.write(results, options.out)
     terminal.say(markdown.bisection_report(results))
     terminal.say(f"This report, and more: {options.out}")
+    if problem := next(filter(None, (bisected.problem for bisected in results.bisections)), None):
+        raise Unusable(problem)
     return 0
 
 
@@ -57,17 +60,31 @@ def bisect(current: Session) -> Results:
         results.bisections = [Bisected(title=str(options.script), stages=bisection.stages)]
     else:
         results, causes = _regressions(current, ends)
-        for cause in causes[:1] if options.k else causes:
-            found = cause.example
-            case = current.survey.cases.nth(found.check, found.number).json
-            bisection = new_bisection(CaseProbe(current.survey.pool, found, case))
-            nearest = map(bisection.subject, bisection.run(good, bad))
-            explanation = None if options.no_explain else _explain(current, cause, *nearest)
-            results.bisections.append(
-                Bisected(title=cause.title, stages=bisection.stages, explanation=explanation)
-            )
-    results.verdict = " ".join(markdown.headline(b.stages[-1]) for b in results.bisections)
+        results.bisections = [
+            _follow(current, cause, new_bisection, good, bad)
+            for cause in (causes[:1] if options.k else causes)
+        ]
+    results.verdict = " ".join(
+        markdown.headline(b.stages[-1]) for b in results.bisections if b.stages
+    )
     return results
+
+
+def _follow(
+    current: Session,
+    cause: Cause,
+    new_bisection: Callable[[Probe], Bisection],
+    good: Spec,
+    bad: Spec,
+) -> Bisected:
+    case = current.survey.cases.nth(cause.example.check, cause.example.number).json
+    bisection = new_bisection(CaseProbe(current.survey.pool, cause.example, case))
+    try:
+        nearest = map(bisection.subject, bisection.run(good, bad))
+    except Unusable as problem:  # which must not cost the other causes their answers
+        return Bisected(title=cause.title, stages=bisection.stages, problem=str(problem))
+    explanation = None if current.options.no_explain else _explain(current, cause, *nearest)
+    return Bisected(title=cause.title, stages=bisection.stages, explanation=explanation)
 
 
 def _end(text: str, repository: Repository | None, current: Session) -> Spec:

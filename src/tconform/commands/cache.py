@@ -10,7 +10,6 @@ from rich.filesize import decimal
 from tconform.paths import cache_folder
 from tconform.render import terminal
 
-# Only these are ever deleted, since TCONFORM_CACHE may name a folder that holds other things too.
 REMADE_OFFLINE = {
     "results": "outcomes of cases",
     "explanations": "shrunk cases, reproducers and suspects",

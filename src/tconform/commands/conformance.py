@@ -13,13 +13,10 @@ from tconform.paths import SUITES
 
 
 def run(options: Namespace) -> int:
-    require_torch()
-    index = index_of(options)
-    launch = process.Subject(prepare(specs.parse_one(options.spec, index), index)).launch(0)
     pytest_main = importlib.util.find_spec("pytest.__main__")
     assert pytest_main
     # Neither the user's pytest settings nor plug-ins that an overlay brings have a say.
-    isolated = [
+    settings = [
         "-c",
         os.devnull,
         "--rootdir",
@@ -35,6 +32,15 @@ def run(options: Namespace) -> int:
         "-p",
         "no:warnings",
     ]
-    arguments = [str(pytest_main.origin), str(SUITES), *isolated, *plugins, *options.pytest_args]
-    command = process.command("tconform.subject.launch", launch, *arguments)
+    return run_beside(
+        options, str(pytest_main.origin), str(SUITES), *settings, *plugins, *options.pytest_args
+    )
+
+
+def run_beside(options: Namespace, script: str, *arguments: str) -> int:
+    """Run a script in this terminal, with the build that the options name as its transformers."""
+    require_torch()
+    index = index_of(options)
+    launch = process.Subject(prepare(specs.parse_one(options.spec, index), index)).launch(0)
+    command = process.command("tconform.subject.launch", launch, script, *arguments)
     return subprocess.run(command, env=process.environment(launch)).returncode

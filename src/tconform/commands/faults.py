@@ -14,11 +14,12 @@ from tconform.commands.session import Session, session
 from tconform.errors import Unusable
 from tconform.harness.builds import Build, prepare
 from tconform.harness.catalog import Cases, listed_checks
-from tconform.harness.gate import Gate
+from tconform.harness.gate import Gate, likeliest_first
 from tconform.harness.pool import Pool
 from tconform.harness.probes import ScriptProbe
 from tconform.harness.specs import Release
 from tconform.harness.survey import Survey
+from tconform.model.families import USUAL
 from tconform.profiles import case_count
 from tconform.render.terminal import say
 from tconform.results import Difference
@@ -46,9 +47,16 @@ class Trial:
 def run(options: Namespace) -> int:
     chosen = edits.load(options.names)
     options.no_explain = False
+    options.family = options.family or list({f for edit in chosen for f in _families(edit)})
     with session(options) as current:
         versions = dict.fromkeys(edit.release for edit in chosen)
         releases = {v: prepare(Release(Version(v)), current.index) for v in versions}
+        for version, release in releases.items():
+            needed = {f for edit in chosen if edit.release == version for f in _families(edit)}
+            for subject in current.subjects([release]):
+                current.survey.only[subject] = {
+                    c.id for c in current.survey.checks if c.family in needed
+                }
         baselines = [
             replace(current.survey, cases=Cases(seed), results={}) for seed in options.seeds
         ]
@@ -66,15 +74,32 @@ def run(options: Namespace) -> int:
     return int(not _tally(trials, options))
 
 
+def _families(edit: Edit) -> tuple[str, ...]:
+    """Return the families that a user would gate: the usual ones, or the one that was edited."""
+    return (edit.family,) if edit.family and edit.family not in USUAL else USUAL
+
+
 def _trial(edit: Edit, release: Build, shared: Session, baselines: list[Survey]) -> Trial:
     trial, candidate = Trial(edit), edits.applied(edit, release)
-    with closing(Pool(1, shared.options.time_limit, shared.survey.pool.families)) as pool:
+    with closing(Pool(1, shared.options.time_limit, _families(edit))) as pool:
         for baseline in baselines:
             known = {
-                s: dict(results) for s, results in baseline.results.items() if s.build == release
+                s: {
+                    c.id: results[c.id]
+                    for c in baseline.checks
+                    if c.id in results and c.family in _families(edit)
+                }
+                for s, results in baseline.results.items()
+                if s.build == release
             }
-            survey = replace(baseline, pool=pool, results=known, progress=lambda *_: None)
+            survey = replace(baseline, pool=pool, results=known, only={}, progress=lambda *_: None)
             current = replace(shared, survey=survey)
+            # The order cannot change a verdict, and what caught it at one seed mostly does again.
+            caught_it = {found.check.partition("[")[0] for found in trial.blockers if found}
+            ordered = likeliest_first(
+                [c for c in survey.checks if c.family in _families(edit)], release, candidate
+            )
+            survey.checks = sorted(ordered, key=lambda check: check.invariant not in caught_it)
             judged = gate.judge(current, release, candidate, [], fail_fast=True)
             trial.blockers.append(judged.first_blocker)
             if not judged.blocks and (problem := judged.why_it_cannot_pass()):

@@ -20,6 +20,7 @@ def run(options: Namespace) -> int:
         chosen = options.baseline and specs.parse_one(options.baseline, current.index)
         (candidate,) = current.builds([spec])
         (baseline,) = current.builds([chosen or default_baseline(spec, candidate, current.index)])
+        current.survey.checks = likeliest_first(current.survey.checks, baseline, candidate)
         gate = judge(current, baseline, candidate, accepted, fail_fast=options.fail_fast)
         results = findings(current, gate)
 
@@ -46,7 +47,6 @@ def judge(
     *,
     fail_fast: bool,
 ) -> Gate:
-    current.survey.checks = likeliest_first(current.survey.checks, baseline, candidate)
     pairs = zip(current.subjects([baseline]), current.subjects([candidate]), strict=True)
     gate = Gate(current.survey, list(pairs), accepted)
     gate.run(fail_fast=fail_fast)

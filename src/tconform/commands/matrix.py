@@ -4,10 +4,10 @@ from argparse import Namespace
 
 from tconform.commands.plugged import add_answer
 from tconform.commands.session import publish, session
-from tconform.harness.tally import trouble, why_nothing_is_proved
 from tconform.errors import Unusable
 from tconform.harness import specs
 from tconform.harness.causes import compare_all
+from tconform.harness.tally import trouble, why_nothing_is_proved
 from tconform.results import Results
 
 
@@ -26,7 +26,7 @@ def run(options: Namespace) -> int:
         current.explain(results, subjects)
         if options.plugin and not options.shard:
             are_releases = all(isinstance(spec, specs.Release) for spec in parsed)
-            add_answer(current, results, subjects, are_releases)
+            add_answer(current, results, subjects, are_releases=are_releases)
     return conclude(results, options)
 
 

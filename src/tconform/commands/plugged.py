@@ -1,7 +1,6 @@
 """What a matrix adds for a plug-in: edges narrowed to the patch, and the answer for its owner."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,83 +11,118 @@ from tconform.commands.trace import arguments_of
 from tconform.harness.process import Subject
 from tconform.harness.search import Answer, first_turn
 from tconform.harness.specs import Release
+from tconform.harness.tally import trouble
 from tconform.plugins import answer, project
 from tconform.plugins.answer import Standing
-from tconform.results import Results, Span, SubjectResult
+from tconform.results import Results, SubjectResult
 
 
-def add_answer(
-    current: Session, results: Results, subjects: list[Subject], are_releases: bool
-) -> None:
-    setting = (subjects[0].device, subjects[0].dtype)
-    known = list(current.index.known) if are_releases else []
-    pairs = [
-        (s, c) for s, c in zip(results.subjects, results.controls, strict=True) if not s.problem
-    ]
-    standings = _standings(pairs)
-    if are_releases:
-        standings.sort(key=lambda standing: Version(standing.name))
-    if not standings:
-        return
-    by_name = {s.build.name: s for s in subjects if (s.device, s.dtype) == setting}
+@dataclass
+class Findings:
+    """What is known of the plug-in on each build that has run all selected checks."""
 
-    def narrow(
-        older: Standing, newer: Standing, checks: set[str], state: Callable[[Standing], str]
-    ) -> tuple[str, str]:
-        ends = (older.name, newer.name)
-        between = (
-            [v for v in current.index.releases if Version(ends[0]) < v < Version(ends[1])]
-            if are_releases
-            else []
-        )
-        line = [ends[0], *map(str, between), ends[1]]
+    current: Session
+    standings: dict[str, Standing] = field(default_factory=dict)
+    subjects: dict[str, Subject] = field(default_factory=dict)
+    results: list[SubjectResult] = field(default_factory=list)
+
+    def add(self, subjects: list[Subject], results: Results) -> None:
+        for subject, result, control in zip(
+            subjects, results.subjects, results.controls, strict=True
+        ):
+            if not trouble([result, control]):
+                self.subjects.setdefault(result.name, subject)
+                self.results.append(result)
+                standing = Standing.of(result, control)
+                if (first := self.standings.setdefault(result.name, standing)) is not standing:
+                    first.findings += standing.findings  # on another device or dtype
+
+    def run(self, releases: list[str]) -> None:
+        current = self.current
+        subjects = current.subjects(current.builds([Release(Version(name)) for name in releases]))
+        current.survey.complete(current.with_controls(subjects))
+        self.add(subjects, current.results("matrix", subjects))
+
+    def narrow_edges(self) -> None:
+        """Run the releases on both sides of each edge, until each edge lies between neighbours."""
+        tried = set(self.standings)
+        while True:
+            self.standings = dict(sorted(self.standings.items(), key=lambda item: Version(item[0])))
+            constant = answer.fail_wherever_they_run(list(self.standings.values()))
+            edges = [
+                name
+                for older, newer in pairwise(self.standings.values())
+                if older.state(constant) != newer.state(constant)
+                for name in self._edge(older, newer, constant)
+            ]
+            if not (untried := sorted(set(edges) - tried)):
+                return
+            tried.update(untried)
+            self.run(untried)
+
+    def _edge(self, older: Standing, newer: Standing, constant: set[str]) -> tuple[str, str]:
+        """Search with only the checks that tell the two apart."""
+        checks = {root.check for side in (older, newer) for root in side.roots(constant)}
+        low, high = Version(older.name), Version(newer.name)
+        line = [
+            older.name,
+            *(str(v) for v in self.current.index.releases if low < v < high),
+            newer.name,
+        ]
         survey = replace(
-            current.survey, checks=[c for c in current.survey.checks if c.id in checks], results={}
+            self.current.survey,
+            checks=[c for c in self.current.survey.checks if c.id in checks],
+            results={},
         )
-        narrowed = replace(current, survey=survey)
-        at_first = state(replace(older, findings=[f for f in older.findings if f.check in checks]))
+        few = Findings(replace(self.current, survey=survey))
 
         def probe(position: int) -> Answer:
-            own = narrowed.subjects(narrowed.builds([Release(between[position - 1])]))
-            survey.complete(narrowed.with_controls(own))
-            found = narrowed.results("matrix", own)
-            if any(subject.problem or subject.errors for subject in found.subjects):
+            few.run([name := line[position]])
+            if name not in few.standings:
                 return Answer("skip")
-            by_name[line[position]] = own[0]
-            (standing,) = _standings(list(zip(found.subjects, found.controls, strict=True)))
-            return Answer("good" if state(standing) == at_first else "bad")
+            kinds = (
+                [root.kind for root in side.roots(constant)]
+                for side in (older, few.standings[name])
+            )
+            return Answer("good" if next(kinds) == next(kinds) else "bad")
 
+        if not checks:
+            return older.name, newer.name
         turn = first_turn(len(line), (Answer("good"), Answer("bad")), probe, width=1)
         return line[turn.before], line[turn.after]
 
+    def what_changed(self, older: str, newer: str, check: str) -> list[str]:
+        """Quote what attention receives, where that differs between two builds."""
+        family, *parameters = check[:-1].partition("[")[2].split("-")
+        attention = "sdpa" if "sdpa" in parameters else "eager"
+        before, after = (
+            arguments_of(self.current, self.subjects[name], family, attention).arguments
+            for name in (older, newer)
+        )
+        return [
+            f"{name}: {before.get(name, 'not passed')} -> {after.get(name, 'not passed')}"
+            for name in before | after
+            if before
+            and after
+            and name.startswith("prefill")
+            and before.get(name) != after.get(name)
+        ]
+
+
+def add_answer(
+    current: Session, results: Results, subjects: list[Subject], *, are_releases: bool
+) -> None:
+    findings = Findings(current)
+    findings.add(subjects, results)
+    if not findings.standings:
+        return
+    if are_releases:
+        findings.narrow_edges()
+    known = list(current.index.known) if are_releases and not current.index.wheelhouse else []
     requirement = project.declared_requirement(Path.cwd())
-    results.answer = answer.answer(standings, results.subjects, known, requirement, narrow)
-    for before, span in pairwise(results.answer.spans):
-        if span.crashes:
-            span.quote = _what_changed(current, by_name[before.last], by_name[span.first], span)
-
-
-def _standings(pairs: list[tuple[SubjectResult, SubjectResult]]) -> list[Standing]:
-    """Give each build one standing, which holds its findings on all devices and dtypes."""
-    merged: dict[str, Standing] = {}
-    for subject, control in pairs:
-        standing = Standing.of(subject, control)
-        first = merged.setdefault(subject.name, standing)
-        if first is not standing:
-            first.findings += standing.findings
-    return list(merged.values())
-
-
-def _what_changed(current: Session, older: Subject, newer: Subject, span: Span) -> list[str]:
-    """Quote what attention receives, where that differs across the edge."""
-    family, *parameters = str(span.check)[:-1].partition("[")[2].split("-")
-    attention = "sdpa" if "sdpa" in parameters else "eager"
-    before, after = (
-        arguments_of(current, s.control, family, attention).arguments for s in (older, newer)
+    results.answer = answer.answer(
+        list(findings.standings.values()), findings.results, known, requirement
     )
-    changed = {name: (before.get(name), after.get(name)) for name in before | after}
-    return [
-        f"{name}: {was or 'not passed'} -> {now or 'not passed'}"
-        for name, (was, now) in changed.items()
-        if was != now and name.startswith("prefill")
-    ]
+    for before, span in pairwise(results.answer.spans):
+        if span.crashes_in:
+            span.quote = findings.what_changed(before.last, span.first, span.crashes_in)

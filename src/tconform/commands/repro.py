@@ -4,11 +4,11 @@ from argparse import Namespace
 from contextlib import ExitStack
 
 from tconform.commands.session import session
-from tconform.harness.tally import why_nothing_is_proved
 from tconform.errors import Unusable
 from tconform.explain.finding import Investigation
 from tconform.harness import specs
 from tconform.harness.causes import compare_all
+from tconform.harness.tally import why_nothing_is_proved
 from tconform.outcomes import ENDING, Outcome
 from tconform.render import folder, terminal
 from tconform.results import Difference, Results
@@ -34,7 +34,9 @@ def run(options: Namespace) -> int:
                 or f"no selected check fails on {options.spec}{passes}"
             )
         *good, bad = (workers.enter_context(current.survey.pool.worker(s)) for s in subjects)
-        explanation = Investigation(found, current.survey.cases, bad, *good or [None]).explain()
+        explanation = Investigation(
+            found, current.survey.cases, bad, good[0] if good else None
+        ).explain()
 
     if not explanation.reproducer:
         raise Unusable(

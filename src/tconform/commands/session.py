@@ -1,6 +1,7 @@
 """What the commands that run checks share: options into subjects, a survey, and the reports."""
 
 import os
+import signal
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,18 +10,18 @@ from dataclasses import dataclass
 from itertools import groupby, product
 from pathlib import Path
 
-from tconform.errors import Unusable
+from tconform.errors import Unusable, without_credentials
 from tconform.explain.causes import explained
 from tconform.harness import catalog, own_model
 from tconform.harness.builds import Build, prepare, with_extras
-from tconform.harness.specs import Spec
-from tconform.plugins import blame, project
 from tconform.harness.host import has_cuda, require_torch
 from tconform.harness.index import Index
 from tconform.harness.pool import Pool
-from tconform.harness.process import Subject
+from tconform.harness.process import Subject, interrupt
+from tconform.harness.specs import Spec
 from tconform.harness.survey import Survey
 from tconform.harness.tally import subject_result
+from tconform.plugins import blame, project
 from tconform.render import folder, terminal
 from tconform.results import Cause, Results
 
@@ -50,10 +51,13 @@ class Session:
         return list(dict.fromkeys(one for s in subjects for one in (s, s.control)))
 
     def results(self, command: str, subjects: list[Subject]) -> Results:
+        given = [("plugin", self.options.plugin), ("config", self.options.config)]
+        given += [("with", extra) for extra in self.options.extras or []]
         results = Results(
             command=command,
             seed=self.options.seed,
             profile=self.options.profile,
+            arguments=[without_credentials(f"--{name}={value}") for name, value in given if value],
             subjects=[subject_result(self.survey, subject) for subject in subjects],
         )
         if self.options.plugin:
@@ -85,7 +89,8 @@ def session(options: Namespace) -> Iterator[Session]:
     require_torch()
     _fill_from_project(options)
     if options.plugin:
-        project.check_plugin(options.plugin)
+        named = project.read_plugin(options.plugin)
+        options.family = options.family or named
     if getattr(options, "out", None):
         folder.check_writable(options.out)
     devices = options.device or (["cpu", "cuda"] if has_cuda() else ["cpu"])
@@ -100,6 +105,8 @@ def session(options: Namespace) -> Iterator[Session]:
     families = tuple(dict.fromkeys(check.family for check in checks))
     settings = list(dict.fromkeys(product(devices, options.dtype or ["float32"])))
     pool = Pool(options.jobs or default_jobs(), options.time_limit, families)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, interrupt)
     with closing(pool), terminal.progress() as progress:
         survey = Survey(
             pool,

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 
 from tconform.explain.sources import functions_in
-from tconform.harness.diff import signature
 from tconform.files import digest, write_whole
+from tconform.harness.diff import signature
 from tconform.harness.host import host_digest
 from tconform.harness.process import Subject
 from tconform.harness.survey import Survey
@@ -20,7 +20,12 @@ def explained(causes: list[Cause], survey: Survey, good: Subject, bad: Subject) 
     builds = [good.build.digest, bad.build.digest]
     key = digest([causes, builds, survey.cases.key, host_digest(), ours])
     saved = cache_folder("explanations") / f"{key}.json"
-    if survey.fresh or bad.plugin or not saved.exists():
+    if (
+        survey.fresh
+        or bad.plugin
+        or not (good.build.folders and bad.build.folders)
+        or not saved.exists()
+    ):
         with survey.pool.worker(good) as on_good, survey.pool.worker(bad) as on_bad:
             with ThreadPoolExecutor() as starting:
                 list(starting.map(Worker.start, (on_good, on_bad)))

@@ -41,7 +41,7 @@ class Investigation:
 
         case = sampling.shrink(check, self.cases.seed, found.number, shows, attempts)
         text, comparison = encoding.to_json(case), comparisons.get(case, found.comparison)
-        on_good = self.good and self.good.observe(check.id, text, comparison)
+        on_good = self.good.observe(check.id, text, comparison) if self.good else None
         on_bad = (
             Observed(CaseResult([], found.now))
             if hung(found.now)

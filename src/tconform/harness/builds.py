@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tconform.errors import Unusable
-from tconform.harness import git, overlays, trees
 from tconform.files import digest
+from tconform.harness import git, overlays, trees
 from tconform.harness.index import Index
 from tconform.harness.specs import Commit, Folder, Installed, Release, Remote, Spec, Wheel
 from tconform.syntax import parse

@@ -16,7 +16,7 @@ from tconform.errors import Unusable
 from tconform.files import digest, write_whole
 from tconform.harness.host import require_torch
 from tconform.harness.shelf import Shelf
-from tconform.model.families import FAMILIES
+from tconform.model.families import FAMILIES, USUAL
 from tconform.model.reading import read
 from tconform.paths import FIXTURES, PACKAGE, SUITES, cache_folder
 from tconform.selection import Expression
@@ -80,8 +80,7 @@ def select(
         raise Unusable(
             f"unknown family {unknown.pop()!r}; choose from {', '.join(FAMILIES)} or all"
         )
-    usual = [name for name, family in FAMILIES.items() if family.usual or config]
-    wanted = FAMILIES if "all" in families else families or usual
+    wanted = FAMILIES if "all" in families else families or (FAMILIES if config else USUAL)
     checks = [check for check in listed_checks(config).values() if check.family in wanted]
     if not checks:
         raise Unusable("--family leaves out the family of --config")

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from tconform.outcomes import ENDING, CaseResult, Outcome
+from msgspec.structs import replace
+
+from tconform.outcomes import ENDING, REFUSED, CaseResult, Outcome
 from tconform.results import Difference, Kind
 
 
@@ -63,6 +65,8 @@ def _of_case(
             or (now.status == "pass" and later.keys() - earlier.keys())
         ):
             continue
+        if name in earlier and was.status == "pass" and now.detail.startswith(REFUSED):
+            now = replace(now, status="unsupported")  # what worked may not now be turned down
         if kind := classify(was, now):
             yield Difference(check, number, name, kind, was, now)
 

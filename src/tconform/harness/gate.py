@@ -18,7 +18,7 @@ from tconform.harness.process import Subject
 from tconform.harness.specs import Installed, Release, Spec
 from tconform.harness.survey import Survey
 from tconform.harness.tally import subject_result, trouble, why_nothing_is_proved
-from tconform.harness.worker import hung
+from tconform.harness.worker import died, hung
 from tconform.results import Difference
 
 # After this many checks have hung, the verdict is clear and waiting for the rest tells nothing.
@@ -98,6 +98,11 @@ class Gate:
         )
         if problem := trouble(before) or why_nothing_is_proved(after):
             return problem
+        works = any(
+            case.status == "pass" for s in after for c in s.checks for case in c.cases.values()
+        )
+        if self.pairs[0][1].plugin and not works:
+            return "the plug-in passes no case on either side"
         for _, check in self.confirmed:
             return f"{check} failed once but not in a fresh process; run again with --fresh"
         for baseline, candidate in self.pairs:
@@ -159,10 +164,22 @@ class Gate:
         for (baseline, candidate), check in product(self.pairs, self.survey.checks):
             found = self.unaccepted(baseline, candidate, check.id)
             if found and (candidate, check.id) not in self.confirmed:
-                self.confirmed[candidate, check.id] = self._confirm(baseline, candidate, found[0])
+                self._retry_deaths(baseline, check.id)
+                if found := self.unaccepted(baseline, candidate, check.id):
+                    self.confirmed[candidate, check.id] = self._confirm(
+                        baseline, candidate, found[0]
+                    )
+
+    def _retry_deaths(self, baseline: Subject, check: str) -> None:
+        """A busy machine may have cost the baseline a worker, which would look like a change."""
+        results = self.survey.results[baseline][check]
+        if lost := [number for number, result in results.items() if died(result)]:
+            with self.survey.pool.worker(baseline) as worker:
+                cases = [self.survey.cases.nth(check, number).json for number in lost]
+                results.update(zip(lost, worker.run(check, cases), strict=True))
 
     def _confirm(self, baseline: Subject, candidate: Subject, found: Difference) -> bool:
-        """Replay the case in a fresh process; failing that, the check, for a fault with a memory."""
+        """Replay the case in a fresh process, or else its check, for a fault with a memory."""
         before = self.survey.results[baseline][found.check]
         with self.survey.pool.worker(candidate) as worker:
             for numbers in ([found.number], sorted(before)):

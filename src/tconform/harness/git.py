@@ -9,13 +9,14 @@ from pathlib import Path
 from filelock import FileLock
 
 from tconform.errors import Unusable, without_credentials
-from tconform.harness import trees
 from tconform.files import digest
+from tconform.harness import trees
 from tconform.harness.tools import run_tool
 from tconform.paths import cache_folder
 
 # All that a build is made from.
 SOURCES = ("src/transformers", "transformers", "setup.py")
+NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Repository:
             yield answers.read(int(size) + 1)[:-1]
 
     def _git(self, *arguments: str, given: bytes = b"") -> bytes:
-        command = ("git", "-C", self.path, *arguments)
+        command = ("git", "-C", str(self.path), *arguments)
         return run_tool(f"read the repository {self.path}", *command, given=given)
 
 
@@ -74,16 +75,16 @@ def fetch(url: str, ref: str) -> tuple[Repository, str]:
     folder = cache_folder("remotes") / digest(without_credentials(url))
     with FileLock(f"{folder}.lock"):
         run_tool("make a repository", "git", "init", "--quiet", "--bare", folder)
-        command = ("git", "-C", folder, "fetch", "--quiet", "--no-write-fetch-head")
+        command = ("git", "-C", str(folder), "fetch", "--quiet", "--no-write-fetch-head")
         purpose = f"fetch {ref} from {url}"
         repository = Repository(folder)
         if re.fullmatch("[0-9a-f]{7,39}", ref):  # a server resolves no abbreviation
             refs = "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"
             whole = ["--unshallow"] if (folder / "shallow").exists() else []
-            run_tool(purpose, *command, *whole, "--", url, *refs, GIT_TERMINAL_PROMPT="0")
+            run_tool(purpose, *command, *whole, "--", url, *refs, environment=NO_PROMPT)
         else:
             wanted, ref = f"+{ref}:refs/fetched", "refs/fetched"
-            run_tool(purpose, *command, "--depth=1", "--", url, wanted, GIT_TERMINAL_PROMPT="0")
+            run_tool(purpose, *command, "--depth=1", "--", url, wanted, environment=NO_PROMPT)
         if sha := repository.commit_of(ref):
             return repository, sha
     raise Unusable(f"could not {purpose}: there is no such commit")

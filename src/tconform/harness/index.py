@@ -71,7 +71,7 @@ class Index:
         logging.getLogger("unearth").setLevel(logging.CRITICAL)
         with PyPIClient(timeout=15) as session:
             finder = PackageFinder(
-                session,
+                session,  # type: ignore[arg-type]  # its own client, whose types lag behind
                 index_urls=[self.url] if self.url else [],
                 ignore_compatibility=True,
                 only_binary=["transformers"],

@@ -3,24 +3,31 @@
 from tconform.errors import Unusable
 from tconform.harness.causes import compare_all
 from tconform.outcomes import worst
+from tconform.plugins.answer import Standing, answer
 from tconform.results import Cause, Results, SubjectResult
 
 
 def merged(runs: list[Results]) -> Results:
     first = runs[0]
     for run in runs:
-        if (run.seed, run.profile) != (first.seed, first.profile):
-            raise Unusable("runs with different seeds or profiles cannot be merged")
+        if (run.seed, run.profile, run.arguments) != (first.seed, first.profile, first.arguments):
+            raise Unusable(
+                "runs with a different --seed, --profile, --plugin, --with or --config do not merge"
+            )
     _check_shards(runs)
     whole = Results(
         command="matrix",
         seed=first.seed,
         profile=first.profile,
+        arguments=first.arguments,
         subjects=_subjects([subject for run in runs for subject in run.subjects]),
         controls=_subjects([control for run in runs for control in run.controls]),
         issues={title: issue for run in runs for title, issue in run.issues.items()},
     )
     compare_all(whole)
+    if whole.controls:
+        standings = list(map(Standing.of, whole.subjects, whole.controls))
+        whole.answer = answer(standings, whole.subjects, known=[], requirement=None)
     explained = [cause for run in runs for cause in run.causes if cause.explanation]
     for cause in whole.causes:
         cause.explanation = next((c.explanation for c in explained if _same(cause, c)), None)

@@ -1,6 +1,7 @@
 """Install a release, and its dependencies, into folders that go before the shared torch."""
 
 import hashlib
+import re
 import sys
 import sysconfig
 import time
@@ -12,8 +13,8 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 from uv import find_uv_bin
 
-from tconform.errors import Unusable
-from tconform.files import digest, made_once
+from tconform.errors import Unusable, without_credentials
+from tconform.files import digest, made_once, read_text
 from tconform.harness.index import Index
 from tconform.harness.tools import run_tool
 from tconform.paths import cache_folder
@@ -24,6 +25,7 @@ STAND_INS = {"tokenizers": "tokenizers>=0.21,<0.22", "numpy": "numpy>=2"}
 PORTABLE_FROM = {"tokenizers": Version("0.21"), "numpy": Version("2")}
 NO_WHEELS = ("No solution found", "No matching distribution", "ResolutionImpossible")
 UV = find_uv_bin()  # not later, in a thread: it relies on sysconfig, which is not thread-safe
+_THIS_RUN = time.time_ns()
 SUBSTITUTIONS = "substitutions.txt"
 
 
@@ -57,7 +59,7 @@ def dependency_folder(requirements: list[str], index: Index) -> Path:
 
 
 def extras_folder(wanted: list[str], provided: list[str], index: Index) -> Path:
-    """Install the user's requirements, or files of them, leaving the provided packages as they are."""
+    """Install the user's requirements, or files of them, without the packages that are provided."""
     files = {
         text: Path(text).absolute()
         for text in wanted
@@ -74,8 +76,14 @@ def extras_folder(wanted: list[str], provided: list[str], index: Index) -> Path:
         (excludes := target / "excludes.txt").write_text("\n".join(provided))
         _install(target, index, f"--excludes={excludes}", *arguments)
 
-    # A local package may have been edited since, so it is installed anew each time.
-    contents = [[file.read_bytes() for file in files.values()], local and time.time_ns()]
+    # What a path or a URL names may have changed since, so each run installs that anew.
+    lines = [
+        line
+        for text in wanted
+        for line in (read_text(files[text]).splitlines() if text in files else [text])
+    ]
+    may_change = local or any(re.match(r"\s*(-|\.|[^#]*/)", line) for line in lines)
+    contents = [lines, _THIS_RUN if may_change else None]
     key = digest(
         [arguments, contents, provided, sys.implementation.cache_tag, sysconfig.get_platform()]
     )
@@ -103,13 +111,13 @@ def substitutions_in(folder: Path) -> list[str]:
 
 def packages_in(folder: Path) -> dict[str, str]:
     stems = sorted(info.stem for info in folder.glob("*.dist-info"))
-    return dict(stem.split("-", maxsplit=1) for stem in stems)  # type: ignore[misc]
+    return dict(stem.split("-", maxsplit=1) for stem in stems)
 
 
 def declared_requirements(folder: Path) -> list[str] | None:
     """Return what the transformers in this folder requires, if its metadata is there."""
     found = next(iter(distributions(name="transformers", path=[str(folder)])), None)
-    return found and without_extras(found.requires or [])
+    return without_extras(found.requires or []) if found else None
 
 
 def without_extras(requirements: list[str]) -> list[str]:
@@ -129,11 +137,11 @@ def _install(target: Path, index: Index, *arguments: str) -> None:
     environment = {"UV_DEFAULT_INDEX": index.url} if index.url and not index.wheelhouse else {}
     names = [argument for argument in arguments if not argument.startswith("-")]
     run_tool(
-        f"install {' '.join(names)[:80] or 'the requirements'}",
+        f"install {without_credentials(' '.join(names))[:80] or 'the requirements'}",
         *(UV, "pip", "install", "--quiet", "--only-binary", ":all:"),
         # The user's own project, with its constraints, has no say in an overlay.
         *("--directory", target, "--python", sys.executable, "--target", target),
         *source,
         *arguments,
-        **environment,
+        environment=environment,
     )

@@ -14,6 +14,7 @@ from tconform.files import read_text
 from tconform.model.description import Model
 from tconform.model.families import FAMILIES
 from tconform.model.reading import NULLABLE, family_of, read
+from tconform.paths import user_path
 
 WINDOW = 4
 # Longer than most cases, so that only those about RoPE cross it.
@@ -31,7 +32,7 @@ class Shrunk:
 
 
 def fetch(place: str) -> dict[str, Any]:
-    path = Path(place).expanduser()
+    path = user_path(place)
     if (
         not path.exists()
         and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", place)
@@ -79,7 +80,7 @@ def shrink(whole: dict[str, Any], name: str) -> Shrunk:
             raise Unusable(f"{wrong[0]} must be an object or null")
         if "auto_map" in whole and not family.trained_length_at_top:  # Phi-3's was merged upstream
             raise Unusable(
-                "auto_map asks for remote code, which is never run; remove it to check the stock model"
+                "auto_map asks for remote code, which is never run; remove it to check the stock code"
             )
         model = read(config)
         sizes = {k: v for k, v in _sizes(model, config).items() if k in family.options}

@@ -9,6 +9,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 import msgspec
 
@@ -49,7 +50,7 @@ class Subject:
             device=self.device,
             dtype=self.dtype,
             families=families,
-            plugin=self.plugin and str(self.plugin),
+            plugin=str(self.plugin) if self.plugin else None,
             shares_host=self.shares_host,
             time_limit=time_limit,
         )
@@ -65,8 +66,21 @@ def environment(launch: Launch) -> dict[str, str]:
     return os.environ | ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(path)}
 
 
+def interrupt(*_: object) -> None:
+    """Handle Ctrl-C by ending every process, so that no thread is left waiting for one."""
+    Process.interrupted = True
+    for process in list(Process.running):
+        process.kill()
+    raise KeyboardInterrupt
+
+
 class Process:
+    running: ClassVar[set["Process"]] = set()
+    interrupted = False
+
     def __init__(self, module: str, launch: Launch, argument: str, inherits: tuple[int, ...] = ()):
+        if self.interrupted:
+            raise KeyboardInterrupt
         self._scratch = tempfile.TemporaryDirectory(prefix="tconform-", ignore_cleanup_errors=True)
         self._process = subprocess.Popen(
             command(module, launch, argument),
@@ -77,6 +91,7 @@ class Process:
             pass_fds=inherits,
             start_new_session=True,
         )
+        self.running.add(self)
         self.printed, self._tail = 0, b""
         self._drain = threading.Thread(target=self._read_output, daemon=True)
         self._drain.start()
@@ -84,7 +99,7 @@ class Process:
     @property
     def last_line(self) -> str:
         lines = self._tail.decode(errors="replace").strip().splitlines()
-        return without_credentials(lines[-1].strip()[:300]) if lines else ""
+        return without_credentials(lines[-1].strip())[:300] if lines else ""
 
     @property
     def flooded(self) -> bool:
@@ -102,6 +117,7 @@ class Process:
 
     def close(self) -> None:
         self.kill()
+        self.running.discard(self)
         self._process.wait()
         self._drain.join(5)
         self._scratch.cleanup()

@@ -11,6 +11,7 @@ from packaging.version import InvalidVersion, Version
 from tconform.errors import Unusable, without_credentials
 from tconform.harness.index import OLDEST, Index
 from tconform.harness.overlays import is_installed
+from tconform.paths import user_path
 
 DEFAULT_MATRIX = ("4.42", "4.43", "4.57", "5.0", "latest")
 
@@ -66,7 +67,7 @@ def parse(texts: Iterable[str], index: Index, *, every_patch: bool = False) -> l
     specs: list[Spec] = []
     for word in words:
         if ends := re.fullmatch(r"([^/]*\d)\s*\.\.\s*([^/]+)", word):
-            specs += map(Release, _range(*ends.groups(), index, every_patch))
+            specs += map(Release, _range(ends[1], ends[2], index, every_patch))
         elif every_patch and (minor := _version(word)) and len(minor.release) == 2:
             specs += map(Release, _range(word, word, index, every_patch))
         else:
@@ -82,7 +83,7 @@ def parse_one(text: str, index: Index) -> Spec:
 
 
 def _words(text: str) -> list[str]:
-    if text.strip() and Path(text).expanduser().exists():  # a path may hold commas
+    if text.strip() and user_path(text).exists():  # a path may hold commas
         return [text]
     return [word.strip() for word in text.split(",") if word.strip()]
 
@@ -103,7 +104,7 @@ def _single(word: str, index: Index) -> Spec:
         return Remote(without_credentials(word), parts[1], parts[2] or "HEAD")
     if version := _version(word):
         return Release(_release(version, index))
-    path = Path(word).expanduser().absolute()
+    path = user_path(word).absolute()
     if path.is_file() and path.suffix == ".whl":
         return Wheel(word, path)
     if path.is_dir():

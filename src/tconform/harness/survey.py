@@ -9,8 +9,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tconform.errors import Unusable
-from tconform.harness.catalog import Cases, Listed
 from tconform.files import digest
+from tconform.harness.catalog import Cases, Listed
 from tconform.harness.host import host_digest
 from tconform.harness.pool import Job, Pool
 from tconform.harness.process import Subject
@@ -90,7 +90,8 @@ class Survey:
         return CaseResult(result.comparisons, ending)
 
     def _shelf(self, subject: Subject) -> Shelf[CaseResult]:
-        if subject.plugin:  # nobody can list all the code that it runs, so nothing is kept
+        # Nobody can list all the code that a plug-in runs, and an installed build has no snapshot.
+        if subject.plugin or subject.build.package.parent not in subject.build.folders:
             return Shelf(Path(":memory:"), CaseResult)
         settings = [subject.device, subject.dtype, subject.shares_host]
         key = digest([subject.build.digest, self.cases.key, host_digest(), settings])

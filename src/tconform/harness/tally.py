@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from importlib.metadata import version
 
 from tconform import ledger
-from tconform.harness.catalog import Cases, Listed
 from tconform.files import digest
+from tconform.harness.catalog import Cases, Listed
 from tconform.harness.process import Subject
 from tconform.harness.survey import Survey
 from tconform.outcomes import STAND_IN, CaseResult, worst

@@ -24,8 +24,18 @@ def fill(
     environment = {"PIP_INDEX_URL": index.url} if index.url else {}
 
     def download(requirements: list[str], *options: str) -> None:
-        command = (*PIP, "download", "--only-binary=:all:", "--dest", folder, *target, *options)
-        run_tool(f"download {' '.join(requirements)}", *command, *requirements, **environment)
+        command = (
+            *PIP,
+            "download",
+            "--only-binary=:all:",
+            "--dest",
+            str(folder),
+            *target,
+            *options,
+        )
+        run_tool(
+            f"download {' '.join(requirements)}", *command, *requirements, environment=environment
+        )
 
     ours = distribution("tconform")
     run_tool(
@@ -36,7 +46,7 @@ def fill(
     for version in releases:
         download([f"transformers=={version}"], "--no-deps")
         (wheel,) = folder.glob(f"transformers-{version}-*.whl")
-        metadata = PathDistribution(zipfile.Path(wheel, f"transformers-{version}.dist-info/"))  # type: ignore[arg-type]
+        metadata = PathDistribution(zipfile.Path(wheel, f"transformers-{version}.dist-info/"))
         needs.add(tuple(overlays.without_extras(metadata.requires or [])))
     for requirements in needs:
         overlays.with_stand_ins(list(requirements), download)

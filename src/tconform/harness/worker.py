@@ -19,15 +19,17 @@ from tconform.protocol import (
     Ready,
     Received,
     Renew,
-    Trace,
     Reply,
     Request,
     Run,
+    Trace,
 )
 
 DIED = "WorkerDied"
 GRACE = 10  # seconds past the worker's own alarm, in case the subject has switched that off
-_REPLIES: msgspec.json.Decoder[Reply] = msgspec.json.Decoder(Reply)
+_REPLIES: msgspec.json.Decoder[tuple[int | None, Reply]] = msgspec.json.Decoder(
+    tuple[int | None, Reply]
+)
 
 
 class _Lost(Exception):
@@ -39,6 +41,7 @@ class Worker:
         self.subject, self._launch = subject, subject.launch(time_limit, families)
         self._process: Process | None = None
         self._retired = False
+        self._requests = 0
         self.ready: Ready | None = None
 
     def run(
@@ -123,8 +126,9 @@ class Worker:
         self.start()
         assert self._process
         self._process.printed = 0
+        self._requests += 1
         with suppress(OSError):  # the reply that does not come tells why
-            self._connection.send_bytes(msgspec.json.encode(request))
+            self._connection.send_bytes(msgspec.json.encode((self._requests, request)))
 
     def _receive(self, limit: int) -> Reply:
         process = self._process
@@ -133,7 +137,7 @@ class Worker:
             if not self._connection.poll(limit + GRACE):
                 self.close()
                 raise _Lost(_ending(-signal.SIGALRM, limit))
-            reply = _REPLIES.decode(self._connection.recv_bytes())
+            answers, reply = _REPLIES.decode(self._connection.recv_bytes())
         except (EOFError, OSError):
             code = process.wait(GRACE) or 0
             self.close()
@@ -143,7 +147,8 @@ class Worker:
             raise _Lost(_ending(code, limit) + said) from None
         if isinstance(reply, Ended):
             raise _Lost(_ending(reply.exit_code, limit))
-        return reply
+        # If a process dies between requests, the next one answers what was already given up on.
+        return reply if answers in {None, self._requests} else self._receive(limit)
 
 
 def died(result: CaseResult) -> bool:

@@ -128,6 +128,7 @@ class Model(Data, frozen=True, kw_only=True):
             "windowed": self.active_window is not None,
             "unused-window": self.window is not None and None in self.spans,
             "mixed-layers": len(self.spans) > 1,
+            "source-spelling:rope_parameters": '"rope_parameters"' in (self.source or ""),
             "gqa": self.kv_heads < self.heads,
             "own-head-dim": self.head_dim * self.heads != self.hidden,
         }

@@ -73,6 +73,7 @@ FAMILIES = {
     for path in sorted((FIXTURES / "models").glob("[!_]*.toml"))
 }
 EVERY = tuple(FAMILIES)
+USUAL = tuple(name for name, family in FAMILIES.items() if family.usual)
 ROTARY = tuple(name for name, family in FAMILIES.items() if family.has("theta"))
 WINDOWED = tuple(name for name, family in FAMILIES.items() if family.has("window"))
 

@@ -61,7 +61,7 @@ def read(config: dict[str, Any]) -> Model:
         if key not in family.options and flat.get(key) not in (None, harmless):
             raise Unusable(f"{key} = {flat[key]!r} changes the maths, and the reference lacks it")
 
-    fields = {"family": name, "vocab": 19, "mlp_width": 14} | family.defaults
+    fields: dict[str, Any] = {"family": name, "vocab": 19, "mlp_width": 14} | family.defaults
     types = {field.name: field.type for field in msgspec.structs.fields(Model)}
     for key, option in family.options.items():
         if key in flat:

@@ -9,13 +9,18 @@ class Rules(Data, frozen=True, kw_only=True):
     max_new_tokens: int
     pad_token_id: int
     eos_token_id: tuple[int, ...] = ()
+    stop_after: int | None = None  # new tokens, by a stopping criterion of the caller's own
 
     sequence_bias: tuple[tuple[tuple[int, ...], float], ...] = ()
     encoder_repetition_penalty: float | None = None
     repetition_penalty: float | None = None
     no_repeat_ngram_size: int | None = None
+    encoder_no_repeat_ngram_size: int | None = None
     bad_words_ids: tuple[tuple[int, ...], ...] = ()
     min_new_tokens: int | None = None
+    # Tokens that `prefix_allowed_tokens_fn` forbids: one for each row of the prompt.
+    forbidden: tuple[int, ...] = ()
+    forced_bos_token_id: int | None = None
     forced_eos_token_id: int | None = None
     exponential_decay_length_penalty: tuple[int, float] | None = None
     suppress_tokens: tuple[int, ...] = ()

@@ -2,9 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import groupby
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -32,13 +31,15 @@ class Finding:
         """Say how it fails, in words that stay the same from one release to the next."""
         if self.failure.status == "wrong":
             return "silently wrong"
-        return re.sub(r"\d+", "N", self.failure.detail)
+        return re.sub(r"\d+", "N", self.failure.detail)[:60]
 
     @property
     def words(self) -> str:
         if self.failure.status == "wrong":
             return f"silently wrong in {self.check}"
-        return f"{'crashes' if self.failure.status == 'crash' else 'inert'}: {self.failure.detail}"
+        if self.failure.status == "crash":
+            return f"crashes in {self.check}: {self.failure.detail}"
+        return f"inert{' under sdpa' * ('-sdpa' in self.check)}: {self.failure.detail}"
 
 
 @dataclass
@@ -68,55 +69,49 @@ class Standing:
         ran = {c.id.partition("[")[0] for c in subject.checks if c.status != "unsupported"}
         return cls(subject.name, findings, ran)
 
-    def root(self, constant: set[str]) -> Finding | None:
-        """Return the most basic finding, leaving out the invariants that fail on every release."""
-        return next(
-            (f for f in self.findings if f.invariant not in constant or self._all_fail(f)), None
+    def roots(self, constant: set[str]) -> list[Finding]:
+        """Return the most basic failure and the most basic inertness, of those that set this
+        release apart. A plain forward pass that fails always counts."""
+        telling = [
+            f
+            for f in self.findings
+            if f.invariant not in constant or f.check.startswith("forward/")
+        ]
+        inert, failing = (
+            [f for f in telling if (f.failure.status == "inert") is kind] for kind in (True, False)
         )
+        return inert[:1] + failing[:1]
 
-    def _all_fail(self, finding: Finding) -> bool:
-        return finding.invariant.startswith("forward/")
-
-
-# Given two neighbouring releases that differ, and the checks that show it, returns the last one
-# that is like the first and the one after it.
-Narrow = Callable[[Standing, Standing, set[str], Callable[[Standing], str]], tuple[str, str]]
+    def state(self, constant: set[str]) -> tuple[str, ...]:
+        return tuple(root.kind for root in self.roots(constant)) or (
+            RIGHT if self.ran else UNTESTED,
+        )
 
 
 def answer(
     standings: list[Standing],
     subjects: list[SubjectResult],
-    known: Iterable[Version],
+    known: list[Version],
     requirement: Requirement | None,
-    narrow: Narrow,
 ) -> Answer:
-    constant = _fail_wherever_they_run(standings)
-
-    def state(standing: Standing) -> str:
-        root = standing.root(constant)
-        return root.kind if root else RIGHT if standing.ran else UNTESTED
-
-    runs = [list(run) for _, run in groupby(standings, state)]
+    constant = fail_wherever_they_run(standings)
     spans = []
-    for run in runs:
-        root = run[0].root(constant)
-        but = ", but for what fails on every release" * bool(run[0].findings)
-        cause = root.words if root else state(run[0]) + but
+    for state, alike in groupby(standings, lambda standing: standing.state(constant)):
+        first, *rest = alike
+        roots = first.roots(constant)
+        but = ", but for what fails on every release" * bool(first.findings)
         spans.append(
             Span(
-                first=run[0].name,
-                last=run[-1].name,
-                cause=cause,
-                check=root and root.check,
-                crashes=bool(root and root.failure.status == "crash"),
+                first=first.name,
+                last=[first, *rest][-1].name,
+                cause="; otherwise ".join(root.words for root in roots) or state[0] + but,
+                fails=bool(roots),
+                crashes_in=next((r.check for r in roots if r.failure.status == "crash"), None),
             )
         )
-    for (before, after), (older, newer) in zip(pairwise(spans), pairwise(runs), strict=True):
-        checks = {span.check for span in (before, after) if span.check}
-        if checks:
-            before.last, after.first = narrow(older[-1], newer[0], checks, state)
 
     passed = {s.name for s in standings if s.ran and not s.findings}
+    versions = {subject.name: subject.version for subject in subjects}
     failed = [s.name for s in standings if s.findings]
     everywhere = {
         f.invariant: f.words for f in reversed(standings[-1].findings) if f.invariant in constant
@@ -124,12 +119,15 @@ def answer(
     return Answer(
         spans=spans,
         everywhere=list(dict.fromkeys(reversed(everywhere.values()))),
-        specifier=specifier([v for v in known if str(v) in passed], list(known)),
+        passed=[standing.name for standing in standings if standing.name in passed],
+        specifier=specifier([v for v in known if str(v) in passed], known),
         requirement=requirement and str(requirement),
         admitted=[
-            str(v) for v in known if str(v) in failed and requirement and v in requirement.specifier
+            name
+            for name in failed
+            if requirement and requirement.specifier.contains(versions[name], prereleases=True)
         ],
-        untested=_untested(subjects, list(known)),
+        untested=_untested(subjects, known),
     )
 
 
@@ -146,7 +144,7 @@ def specifier(passed: list[Version], known: list[Version]) -> str | None:
     return ",".join(clauses)
 
 
-def _fail_wherever_they_run(standings: list[Standing]) -> set[str]:
+def fail_wherever_they_run(standings: list[Standing]) -> set[str]:
     if len(standings) < 2:
         return set()
     failing = Counter(

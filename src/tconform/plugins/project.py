@@ -41,8 +41,11 @@ def declared_requirement(folder: Path) -> Requirement | None:
     return next((r for r in _requirements(lines) if r.name.lower() == "transformers"), None)
 
 
-def check_plugin(file: Path) -> None:
-    """Refuse a plug-in that cannot work anywhere. It is read here, and imported only in workers."""
+def read_plugin(file: Path) -> list[str]:
+    """Refuse a plug-in that cannot work anywhere, and return the families that it names.
+
+    It is only read here. Workers import it.
+    """
     if not file.is_file():
         raise Unusable(f"there is no plug-in file {file}")
     try:
@@ -56,6 +59,12 @@ def check_plugin(file: Path) -> None:
         raise Unusable(f"the plug-in {file} has a syntax error{where}") from None
     if not {"load", "*"} & set(_top_level_names(tree)):
         raise Unusable(f"the plug-in {file} defines no load(path, **options)")
+    for statement in tree.body:
+        match statement:
+            case ast.Assign([ast.Name("families")], ast.List(names) | ast.Tuple(names)):
+                if all(isinstance(name, ast.Constant) for name in names):
+                    return [str(ast.literal_eval(name)) for name in names]
+    return []
 
 
 def _top_level_names(node: ast.AST) -> Iterator[str]:

@@ -87,14 +87,15 @@ def beam_search(
             beams = [beam for search in searches for beam in search.running]
             padding = (rules.pad_token_id,) * rules.max_new_tokens
             new = [(beam.tokens + padding)[: len(decoded.steps)] for beam in beams]
-            logits = extend(rows, new).logits[:, -1]
+            done = extend(rows, new)
+            logits = done.logits[:, -1]
             scores = logits.log_softmax(-1)
             live = [not searches[row].done for row in rows]
             for index, row in enumerate(rows):
                 if live[index]:
                     history = replace(prompts[row], new=new[index])
                     scores[index] = scores_for(scores[index], history, rules, referee)
-            decoded.steps.append(Step(logits, scores, torch.tensor(live)))
+            decoded.steps.append(Step(logits, scores, torch.tensor(live), done.hidden[-1][:, -1]))
             for search, own_scores in zip(searches, scores.split(width), strict=True):
                 if not search.done:
                     search.advance(own_scores)

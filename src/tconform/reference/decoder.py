@@ -38,6 +38,7 @@ class Pass:
     values: list[Tensor] = field(default_factory=list)
     linears: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)  # input and output
     routing_margin: float = math.inf  # how near any real token came to choosing another expert
+    kink_margin: float = math.inf  # and to the kink of a ReLU, where the gradient jumps
 
 
 class Decoder:
@@ -164,6 +165,9 @@ class Decoder:
             layer, names, x, [model.mlp_width] * len(names), model.mlp_bias
         )
         inner = ACTIVATIONS[model.activation](first)
+        if self.training and model.activation == "relu":
+            nearest = float(first.detach()[self.out.real].abs().min())
+            self.out.kink_margin = min(self.out.kink_margin, nearest)
         if up:  # Shazeer 2020: the first projection gates a second
             inner = inner * up[0]
         return self._linear(f"{layer}.{down}", inner, model.hidden, model.mlp_bias)
@@ -185,7 +189,9 @@ class Decoder:
     ) -> Sequence[Tensor]:
         """Project x several ways. Projections that share a name are stacked in one matrix."""
         if len(set(names)) == 1:
-            return self._linear(f"{layer}.{names[0]}", x, sum(widths), biased).split(widths, -1)
+            return torch.split(
+                self._linear(f"{layer}.{names[0]}", x, sum(widths), biased), widths, -1
+            )
         return [
             self._linear(f"{layer}.{n}", x, w, biased) for n, w in zip(names, widths, strict=True)
         ]

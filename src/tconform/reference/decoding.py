@@ -20,6 +20,7 @@ class Step:
     logits: Tensor
     scores: Tensor
     live: Tensor  # the rows that had not finished; the others' scores mean nothing
+    state: Tensor  # what the head was given
 
 
 @dataclass
@@ -29,9 +30,8 @@ class Decoded:
     steps: list[Step] = field(default_factory=list)
     tokens: list[list[int]] = field(default_factory=list)  # each row's, without padding
     complete: bool = False
-    # Beam search only: each returned row's score, and that of each of its tokens.
-    row_scores: list[float] = field(default_factory=list)
-    token_scores: list[list[float]] = field(default_factory=list)
+    token_scores: list[list[float]] = field(default_factory=list)  # as log-probabilities
+    row_scores: list[float] = field(default_factory=list)  # in beam search only
 
 
 def decode(
@@ -43,18 +43,19 @@ def decode(
 ) -> Decoded:
     """Decode until every row stops. `clocks` gives the exponential noise that sampling uses."""
     rows = [row for row in range(len(prompts)) for _ in range(rules.num_return_sequences)]
-    decoded = Decoded(tokens=[[] for _ in rows])
+    decoded = Decoded(tokens=[[] for _ in rows], token_scores=[[] for _ in rows])
     live = [True] * len(rows)
     with suppress(NearTie):
-        for step in range(rules.max_new_tokens):
+        for step in range(rules.stop_after or rules.max_new_tokens):
             padded = [new + [rules.pad_token_id] * (step - len(new)) for new in decoded.tokens]
-            logits = extend(rows, padded).logits[:, -1]
+            done = extend(rows, padded)
+            logits = done.logits[:, -1]
             scores = logits.clone()
             for index, row in enumerate(rows):
                 if live[index]:
                     history = replace(prompts[row], new=decoded.tokens[index])
                     scores[index] = scores_for(logits[index], history, rules, referee)
-            decoded.steps.append(Step(logits, scores, torch.tensor(live)))
+            decoded.steps.append(Step(logits, scores, torch.tensor(live), done.hidden[-1][:, -1]))
 
             # The first of independent exponential clocks to ring is a draw from their rates.
             merit = scores - clocks(scores.shape).log() if rules.do_sample else scores
@@ -63,6 +64,7 @@ def decode(
             chosen = {i: referee.best(merit[i], 1)[0] for i in range(len(rows)) if live[i]}
             for index, token in chosen.items():
                 decoded.tokens[index].append(token)
+                decoded.token_scores[index].append(float(scores[index].log_softmax(-1)[token]))
                 live[index] = token not in rules.eos_token_id
             if not any(live):
                 break

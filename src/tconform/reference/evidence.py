@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-# By Ville's inequality, honest samples reach this much evidence at most once in a million cases.
+# By Ville's inequality, honest samples reach this much evidence at most once in a million chains.
 CONVINCING = math.log(1e6)
 
 

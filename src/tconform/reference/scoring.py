@@ -39,6 +39,7 @@ class Referee:
 class History:
     prompt: Sequence[int]  # as `generate` was given it; empty for embeddings alone
     padding: int
+    row: int
     new: Sequence[int] = ()
 
     def ends_with(self, tokens: Sequence[int]) -> bool:
@@ -74,15 +75,26 @@ def _penalised(logits: Tensor, history: History, rules: Rules) -> Tensor:
 def _constrained(scores: Tensor, history: History, rules: Rules) -> Tensor:
     step, whole = len(history.new), [*history.prompt, *history.new]
     banned = [list(words) for words in rules.bad_words_ids]
-    if size := rules.no_repeat_ngram_size:
-        banned += [whole[start : start + size] for start in range(len(whole) - size + 1)]
+    for source, size in [
+        (whole, rules.no_repeat_ngram_size),
+        (history.prompt, rules.encoder_no_repeat_ngram_size),
+    ]:
+        if size:
+            banned += [
+                list(source[start : start + size]) for start in range(len(source) - size + 1)
+            ]
+    banned += [[token] for token in rules.forbidden[history.row : history.row + 1]]
     scores[[words[-1] for words in banned if history.ends_with(words[:-1])]] = -math.inf
     stops = list(rules.eos_token_id)
     if step < (rules.min_new_tokens or 0):
         scores[stops] = -math.inf
-    if rules.forced_eos_token_id is not None and step == rules.max_new_tokens - 1:
-        scores = torch.full_like(scores, -math.inf)
-        scores[rules.forced_eos_token_id] = 0
+    for token, is_due in [
+        (rules.forced_bos_token_id, len(whole) == 1),
+        (rules.forced_eos_token_id, step == rules.max_new_tokens - 1),
+    ]:
+        if token is not None and is_due:
+            scores = torch.full_like(scores, -math.inf)
+            scores[token] = 0
     if rules.exponential_decay_length_penalty:
         start, growth = rules.exponential_decay_length_penalty
         size_of_stops = scores[stops].abs().nan_to_num(posinf=0)

@@ -7,6 +7,7 @@ from collections import Counter
 from tconform.outcomes import Outcome
 from tconform.results import Cause, Explanation, SubjectResult
 
+STATUSES = ("pass", "wrong", "crash", "inert", "unsupported", "error")
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )

@@ -87,7 +87,7 @@ def _cell(check: CheckResult) -> tuple[str, str, tuple[str, ...]]:
 def _arguments(results: Results, subject: SubjectResult) -> str:
     setting = ["--device", subject.device, "--dtype", subject.dtype]
     cases = ["--profile", results.profile, "--seed", str(results.seed)]
-    return shlex.join([subject.name, *setting, *cases])
+    return shlex.join([subject.name, *setting, *cases, *results.arguments])
 
 
 def _explanation(explanation: Explanation | None) -> dict[str, Any] | None:

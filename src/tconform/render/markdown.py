@@ -1,4 +1,4 @@
-"""Markdown: a summary for a pull request, a bisect's report for an issue, the page of invariants."""
+"""Markdown: a summary for a pull request, a bisect's report, and the page of invariants."""
 
 import re
 from itertools import groupby
@@ -7,7 +7,6 @@ from tconform.render import common
 from tconform.results import SIGNATURE, Answer, Bisected, Cause, Explanation, Results, Stage
 
 COMMENT_LIMIT = 60_000  # GitHub takes 65,536 characters in a comment
-STATUSES = ("pass", "wrong", "crash", "unsupported", "error")
 MOST_DIFF_LINES = 60
 
 
@@ -22,9 +21,9 @@ def summary(results: Results) -> str:
         for step, alike in groupby(causes, lambda cause: cause.step):
             blocks.append(f"### {_text(step)}: {'blocking' if blocking else 'not blocking'}")
             blocks += map(_cause, alike)
-    rows = [["checks", *STATUSES], ["---"] * (1 + len(STATUSES))]
+    rows = [["checks", *common.STATUSES], ["---"] * (1 + len(common.STATUSES))]
     rows += [
-        [_text(s.label), *(str(common.status_counts(s)[x]) for x in STATUSES)]
+        [_text(s.label), *(str(common.status_counts(s)[x]) for x in common.STATUSES)]
         for s in results.subjects
     ]
     blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
@@ -42,18 +41,17 @@ def answer(found: Answer) -> str:
     lines = []
     for span in found.spans:
         releases = span.first if span.first == span.last else f"{span.first} to {span.last}"
-        lines.append(f"- **{_text(releases)}**: {_code(span.cause) if span.check else span.cause}")
+        lines.append(f"- **{_text(releases)}**: {_code(span.cause) if span.fails else span.cause}")
         lines += [f"  - attention's arguments, {_code(line)}" for line in span.quote[:6]]
     lines += [
         f"- On every release, so no regression: {_code(cause)}" for cause in found.everywhere[:5]
     ]
     if more := found.everywhere[5:]:
         lines.append(f"- On every release: {len(more)} more, in the report")
-    lines.append(
-        f"- Run and passed: `transformers{found.specifier}`"
-        if found.specifier
-        else "- No release was run and passed."
+    passed = (
+        f"`transformers{found.specifier}`" if found.specifier else _text(", ".join(found.passed))
     )
+    lines.append(f"- Run and passed: {passed or 'none'}")
     if found.requirement:
         admits = (
             f"admits {', '.join(found.admitted)}, where it fails"
@@ -69,7 +67,7 @@ def bisection_report(results: Results) -> str:
     report = "\n\n".join(map(_bisected, results.bisections))
     others = sum(cause.blocking for cause in results.causes) - len(results.bisections)
     if others > 0:
-        report += f"\n\nThe selected checks differ in {common.counted(others, 'more way')}; narrow `-k` to follow another."
+        report += f"\n\nThey differ in {common.counted(others, 'more way')}; narrow `-k` for those."
     return f"{report}\n"
 
 
@@ -87,16 +85,16 @@ def invariants(checks: list[tuple[str, str]]) -> str:
     """Write the page of invariants from each check's id and promise."""
     blocks = [
         "# Invariants",
-        "Generated from the docstrings in `suites/` by `tconform checks --markdown`. A check is an\n"
-        "invariant at fixed parameters; its id is `suite/invariant[parameters]`.",
+        "Generated from the docstrings in `suites/` by `tconform checks --family all --markdown`.\n"
+        "A check is an invariant at fixed parameters; its id is `suite/invariant[parameters]`.",
     ]
     for suite, in_suite in groupby(checks, lambda check: check[0].partition("/")[0]):
         blocks.append(f"## {suite}")
         for (name, promise), alike in groupby(in_suite, lambda c: (c[0].partition("[")[0], c[1])):
             parameters = [check[:-1].partition("[")[2].split("-") for check, _ in alike]
-            axes = " × ".join(
+            axes = " by ".join(
                 ", ".join(dict.fromkeys(axis)) for axis in zip(*parameters, strict=True)
-            )  # noqa: RUF001
+            )
             blocks += [
                 f"### `{name}`",
                 promise,
@@ -123,7 +121,7 @@ def _bisected(bisected: Bisected) -> str:
         blocks.append(f"**{_text(headline(stage))}**")
         if stage.flips > 1:
             blocks.append(
-                f"History flips {stage.flips} times among the builds that were run; this is the first flip."
+                f"History flips {stage.flips} times among the builds run; this is the first."
             )
         verdicts = ", ".join(f"{_text(name)} {verdict}" for name, verdict, _ in stage.tried)
         lines = [
@@ -135,7 +133,9 @@ def _bisected(bisected: Bisected) -> str:
             if verdict == "skip"
         ]
         blocks.append("\n".join(lines))
-    if bisected.explanation:
+    if bisected.problem:
+        blocks.append(f"Could not be followed further: {_text(bisected.problem)}")
+    elif bisected.explanation:
         blocks += _explained(bisected.explanation)
     elif said := next(
         (why for _, verdict, why in bisected.stages[-1].tried if verdict == "bad"), ""

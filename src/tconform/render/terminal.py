@@ -16,7 +16,6 @@ from tconform.render import common, markdown
 from tconform.results import Cause, Explanation, Results, SubjectResult
 
 COLOURS = {"regressed": "red", "removed": "red", "changed": "yellow", "fixed": "green"}
-STATUSES = ("pass", "wrong", "crash", "unsupported", "error")
 MOST_LISTED = 8
 LOG_EVERY = 15  # seconds between lines of progress where there is no terminal to draw in
 
@@ -126,11 +125,11 @@ def _show_line(cause: Cause) -> None:
 
 def _show_table(subjects: list[SubjectResult]) -> None:
     table = Table("checks", box=None)
-    for status in STATUSES:
+    for status in common.STATUSES:
         table.add_column(status, justify="right")
     for subject in subjects:
         counts = common.status_counts(subject)
-        table.add_row(common.printable(subject.label), *(str(counts[s]) for s in STATUSES))
+        table.add_row(common.printable(subject.label), *(str(counts[s]) for s in common.STATUSES))
     _console().print(table)
 
 

@@ -28,6 +28,12 @@ class Edit(Struct, frozen=True, forbid_unknown_fields=True):
     group: str = ""  # the name of its file
 
     @property
+    def family(self) -> str | None:
+        """Name the family whose own file is edited."""
+        folder, _, rest = self.file.partition("/")
+        return rest.partition("/")[0] if folder == "models" else None
+
+    @property
     def harmless(self) -> bool:
         return self.group == "harmless"
 

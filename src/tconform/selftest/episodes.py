@@ -38,12 +38,11 @@ class Episode(Symptom, frozen=True, kw_only=True):
             bad = by_release[self.first_bad][check][number]
             good = [by_release[release][check][number] for release in self.good_releases]
             # A crash fails every comparison that it keeps from being made.
-            for name in (o.comparison for o in (good[0] if good else bad).outcomes):
-                passes = (
-                    o.comparison == name and o.status == "pass"
-                    for o in (r.outcome_of(name) for r in good)
-                )
-                if bad.outcome_of(name) == failure and all(passes):
+            reached = reversed((good[0] if good else bad).outcomes[: -1 if good else None])
+            for name in (o.comparison for o in reached if "took effect" not in o.comparison):
+                outcomes = [result.outcome_of(name) for result in good]
+                passes = all((o.comparison, o.status) == (name, "pass") for o in outcomes)
+                if passes and bad.outcome_of(name) == failure:
                     return f"{check}, case {number}, {name}"
         return None
 

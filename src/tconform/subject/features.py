@@ -75,7 +75,14 @@ def _dynamic_cache_takes(text: str) -> bool:
 PROBES: dict[str, Callable[[Probe], bool]] = {
     # Every stock model has these; a plug-in may not.
     **dict.fromkeys(
-        ["eager attention", "keyword arguments", "generate", "default cache", "a readable cache"],
+        [
+            "eager attention",
+            "default attention",
+            "keyword arguments",
+            "generate",
+            "default cache",
+            "a readable cache",
+        ],
         lambda _: True,
     ),
     "the family": lambda p: bool(p.model_class),
@@ -123,6 +130,7 @@ PROBES: dict[str, Callable[[Probe], bool]] = {
     "sliding cache by name": lambda p: p.offers("sliding cache"),
     "sliding cache for mixed layers": lambda p: p.offers("option layer_types"),
     "sink cache": lambda p: p.offers("dynamic cache") and _cache_has("SinkCache", "_rotate_half"),
+    "a stated capacity": lambda p: _cache_has("StaticCache", "get_max_length"),
     "crop": lambda p: _cache_has("DynamicCache", "crop"),
     "crop to a length": lambda p: (
         p.offers("crop")
@@ -151,6 +159,7 @@ PROBES: dict[str, Callable[[Probe], bool]] = {
         "past_key_values=model_kwargs.get" in _source("generation/utils.py")
         or p.offers("static cache by name")
     ),
+    "sequence_bias as a list": lambda p: "_into_dict" in _source("generation/logits_process.py"),
     # Training.
     "num_items_in_batch": lambda p: bool(_source("loss/loss_utils.py")),
     "shift_labels": lambda p: (

@@ -35,7 +35,7 @@ class Generator:
                 draft.module,
                 num_assistant_tokens=case.draft_tokens,
                 num_assistant_tokens_schedule=case.draft_schedule,
-                assistant_confidence_threshold=0.0,
+                assistant_confidence_threshold=case.draft_confidence,
             )
             self.options["assistant_model"] = draft.module
 
@@ -58,6 +58,15 @@ class Generator:
         inputs = self.model.inputs(prompt)
         if self.case.ids_beside_embeds:
             inputs["input_ids"] = prompt.ids
+        rules = self.case.rules
+        if rules.forbidden:
+            allowed = call(
+                generation.forbidding, rules.forbidden, self.case.model.vocab, into="allowed"
+            )
+            inputs["prefix_allowed_tokens_fn"] = allowed
+        if rules.stop_after:
+            length = prompt.length * self.case.gives_ids + rules.stop_after
+            inputs["stopping_criteria"] = call(generation.stopping_at, length, into="criteria")
         if self.case.seed:
             inputs["seed"] = self.case.seed
         if cache is not None:
@@ -73,9 +82,11 @@ class Generator:
 def _settings(model: LiveModel, case: Generation) -> dict[str, Any]:
     rules = case.rules
     settings: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(rules))
+    for not_a_setting in ["forbidden", "stop_after", *["pad_token_id"] * case.implied_pad]:
+        settings.pop(not_a_setting, None)
     if len(rules.eos_token_id) == 1:
         settings["eos_token_id"] = rules.eos_token_id[0]
-    if rules.sequence_bias:
+    if rules.sequence_bias and (case.route == "keywords" or model.lacks("sequence_bias as a list")):
         settings["sequence_bias"] = dict(rules.sequence_bias)
     if rules.exponential_decay_length_penalty:
         settings["exponential_decay_length_penalty"] = rules.exponential_decay_length_penalty
@@ -102,6 +113,10 @@ def _settings(model: LiveModel, case: Generation) -> dict[str, Any]:
         model.require("contrastive search")
     if case.cache in CACHE_NAMES and (case.draft or case.lookup_tokens):
         model.require("static crop")
+    if case.returns == "tokens":
+        return settings
+    if case.returns == "states":
+        settings["output_hidden_states"] = True
     if not model.lacks("setting output_logits"):
         settings["output_logits"] = True
     return settings | {"return_dict_in_generate": True, "output_scores": True}

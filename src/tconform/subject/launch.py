@@ -9,6 +9,7 @@ import importlib.machinery
 import marshal
 import os
 import runpy
+import signal
 import sys
 import traceback
 import types
@@ -82,13 +83,14 @@ def _use_overlay(folders: tuple[str, ...]) -> None:
 
 
 def run_script(launch: Launch, script: str, *arguments: str) -> None:
+    signal.alarm(launch.start_limit and launch.start_limit + 5)  # should the harness be killed
     try:
         import_subject(launch)
     except (Exception, SystemExit):  # noqa: BLE001 - the script is not to blame for this build
         traceback.print_exc()
         sys.exit(CANNOT_RUN)
     sys.argv = [script, *arguments]
-    sys.path.append(str(Path(script).parent))
+    sys.path.insert(0, str(Path(script).parent))
     runpy.run_path(script, run_name="__main__")
 
 

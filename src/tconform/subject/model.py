@@ -7,13 +7,10 @@ import torch
 
 from tconform.cases.caches import CacheKind, Operation
 from tconform.cases.prompts import Prompt
-from tconform.checking.compare import assert_equal
-from tconform.checking.record import RECORD
 from tconform.checking.traced import Traced, Unsupported, call
-from tconform.model.config import config_for
 from tconform.model.description import Model
 from tconform.subject.features import Probe
-from tconform.subject.portable import caches, checkpoints, generation, models
+from tconform.subject.portable import caches, models
 
 
 @dataclass(frozen=True)

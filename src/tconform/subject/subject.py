@@ -107,7 +107,7 @@ class Subject:
 
     def _confirmed(self, description: Model, module: Traced) -> LiveModel:
         name = f"{description.attention} attention took effect"
-        if description.attention != "eager" and name not in RECORD.get().outcomes:
+        if description.attention not in {"eager", "default"} and name not in RECORD.get().outcomes:
             assert_equal(name, module.config._attn_implementation, description.attention)
         return LiveModel(description, module, probe_of(description.family))
 
@@ -115,10 +115,13 @@ class Subject:
 def _needs(description: Model) -> list[str]:
     if description.source:  # the user's model must run as it is, or the release is wrong for it
         return []
-    needs = [f"option {key}" for key in config_for(description)]
+    # Dropout does nothing outside training, which asks for it itself.
+    needs = [f"option {key}" for key in config_for(description) if key != "attention_dropout"]
     if rope := description.rope:
         own_kind = FAMILIES[description.family].scalings == (rope.kind,)
         if rope.spelling != "type" or not (own_kind or rope.kind in {"linear", "dynamic"}):
+            needs.append("RoPE types by name")
+        if rope.factor == 1:  # which older releases document as too small
             needs.append("RoPE types by name")
         if rope.mscale:
             needs.append("YaRN's mscale")

@@ -16,12 +16,12 @@ import msgspec
 from tconform.protocol import Ended, Launch, Ready, Reply, Request
 from tconform.subject.launch import import_subject
 
-_REQUESTS: msgspec.json.Decoder[Request] = msgspec.json.Decoder(Request)
+_REQUESTS: msgspec.json.Decoder[tuple[int, Request]] = msgspec.json.Decoder(tuple[int, Request])
 
 
 def main(launch: Launch, connection: Connection) -> None:
-    def send(reply: Reply) -> None:
-        connection.send_bytes(msgspec.json.encode(reply))
+    def send(reply: Reply, answers: int | None = None) -> None:
+        connection.send_bytes(msgspec.json.encode((answers, reply)))
 
     signal.alarm(launch.start_limit)  # its default action ends even a process that is stuck in C
     gc.disable()
@@ -42,8 +42,9 @@ def main(launch: Launch, connection: Connection) -> None:
     while launch.device == "cpu" and (child := os.fork()):
         send(Ended(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
     while not service.spent:
-        for reply in service.answer(_REQUESTS.decode(connection.recv_bytes())):
-            send(reply)
+        number, request = _REQUESTS.decode(connection.recv_bytes())
+        for reply in service.answer(request):
+            send(reply, number)
     os._exit(0)
 
 

@@ -107,11 +107,11 @@ function showFindings() {
 }
 
 function showCell(row, column) {
-  const [check] = data.checks[row];
+  const [check, family] = data.checks[row];
   const [status, line, issues] = data.cells[column.cells[row]];
   const causes = data.causes.filter((cause) => String(cause.key) === String(column.key) && cause.checks.includes(check));
   const failing = ["wrong", "crash", "inert"].includes(status);
-  const commands = ["matrix", ...(failing ? ["repro"] : [])].map((command) => `tconform ${command} ${column.arguments} -k '${check}'`);
+  const commands = ["matrix", ...(failing ? ["repro"] : [])].map((command) => `tconform ${command} ${column.arguments} --family ${family} -k '${check}'`);
   const { python, torch, hardware, substitutions } = column.environment;
   dialog.lastElementChild.replaceChildren(make("div", {},
     make("h2", {}, `${check} on ${column.label}`),

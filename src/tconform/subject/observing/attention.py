@@ -21,7 +21,14 @@ PRODUCTS = {torch.matmul, torch.bmm, Tensor.matmul, Tensor.__matmul__}
 
 
 def traced_case(family: str, attention: str) -> Case:
-    sizes = {"vocab": 19, "layers": 2, "hidden": 16, "heads": 2, "kv_heads": 2, "head_dim": 8}
+    sizes: dict[str, Any] = {
+        "vocab": 19,
+        "layers": 2,
+        "hidden": 16,
+        "heads": 2,
+        "kv_heads": 2,
+        "head_dim": 8,
+    }
     model = Model(
         family=family, attention=attention, mlp_width=14, **sizes, **FAMILIES[family].defaults
     )

@@ -4,7 +4,7 @@ import inspect
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
@@ -100,7 +100,7 @@ def _codes(value: Any) -> set[CodeType]:
             for code in _codes(member)
         }
     for wrapper in ("__func__", "fget", "func"):  # static and class methods, properties, partials
-        value = inspect.getattr_static(value, wrapper, None) and getattr(value, wrapper) or value
+        value = (inspect.getattr_static(value, wrapper, None) and getattr(value, wrapper)) or value
     layers = []
     while inspect.isfunction(value) and value not in layers:  # through decorators
         layers.append(value)
@@ -113,7 +113,7 @@ def _codes(value: Any) -> set[CodeType]:
 
 
 def _role(owner: str, attribute: str, *, is_class: bool = False) -> Place:
-    """Name what a function is for: LlamaAttention.forward and LlamaSdpaAttention.forward are alike."""
+    """Name what a function is for, so that the forwards of all attention classes are alike."""
     if is_class:
         owner, attribute = attribute, "forward"
     words = re.findall(r"[A-Z]+[a-z]*", owner.rpartition(".")[2])
@@ -138,7 +138,7 @@ def _profiled() -> Iterator[set[CodeType]]:
 def _work_out(plugin: Any, model: Any) -> None:
     ids = torch.tensor([[0, 1, 2], [2, 1, 2]], device=next(model.parameters()).device)
     mask = (ids > 0).long()
-    uses = [
+    uses: list[Callable[[], object]] = [
         lambda: model(ids, use_cache=False),
         lambda: model(ids, attention_mask=mask, labels=ids, use_cache=False),
         lambda: model.generate(

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-
 from tconform.cases.caches import CacheKind
 from tconform.cases.encoding import traits
 from tconform.cases.prompts import Case, Prompt
@@ -148,7 +147,8 @@ class PluggedSubject(Subject):
             loaded = call(plugins.load_through, self.plugin, folder, **options, into="loaded")
         self.cleanup.callback(self._leave, description, loaded)
         module = unwrap(loaded.model)
-        probe = probe_of(description.family, type(models.causal_lm(module)))
+        own_class: Any = type(models.causal_lm(module))
+        probe = probe_of(description.family, own_class)
         return PluggedModel(description, loaded.model, probe, self.plugin)
 
     def _leave(self, description: Model, loaded: Traced) -> None:

@@ -24,9 +24,22 @@ def configure(model: Any, **settings: Any) -> None:
         setattr(model.generation_config, name, value)
 
 
+def forbidding(tokens: Any, vocab: int) -> Any:
+    """A `prefix_allowed_tokens_fn` that forbids one token in each row."""
+    return lambda row, _: [token for token in range(vocab) if token != tokens[row]]
+
+
+def stopping_at(length: int) -> Any:
+    return transformers.StoppingCriteriaList([lambda ids, _, **__: ids.shape[1] >= length])
+
+
 def nth(steps: Any, index: int) -> Any:
     """One step's tensor, or None if `generate` returned too few."""
     return steps[index] if index < len(steps) else None
+
+
+def last_state(steps: Any, index: int) -> Any:
+    return steps[index][-1][:, -1] if index < len(steps) else None
 
 
 def next_scores(model: Any, tokens: Any, mask: Any, cache: Any) -> Any:

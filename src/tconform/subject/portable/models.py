@@ -43,7 +43,7 @@ def loading_options(attention: str, dtype: Any) -> dict[str, Any]:
     """Say which attention and dtype are wanted, as this release spells it."""
     config = transformers.PretrainedConfig()
     options = {"dtype" if hasattr(config, "dtype") else "torch_dtype": dtype}
-    if hasattr(config, "_attn_implementation"):
+    if attention != "default" and hasattr(config, "_attn_implementation"):
         options["attn_implementation"] = attention
     return options
 
@@ -75,7 +75,7 @@ def cache_keyword(model: Any) -> str:
 def feed(model: Any, cache: Any, start: int | None = None, keyword: str = "", **inputs: Any) -> Any:
     """Run the model on top of a cache. Some releases must be told which slots to write."""
     if start is not None and accepts(model, "cache_position"):
-        count = inputs.get("input_ids", inputs.get("inputs_embeds")).shape[1]
+        count = inputs["input_ids" if "input_ids" in inputs else "inputs_embeds"].shape[1]
         inputs["cache_position"] = torch.arange(start, start + count, device=model.device)
     return model(**{keyword or cache_keyword(model): cache}, **inputs)
 

@@ -14,7 +14,7 @@ from tconform.subject.portable.models import loading_options
 
 def import_plugin(file: str) -> Any:
     if "tconform_plugin" not in sys.modules:
-        sys.path += [str(Path(file).parent), str(Path.cwd())]
+        sys.path[:0] = [str(Path(file).parent), str(Path.cwd())]
         spec: Any = importlib.util.spec_from_file_location("tconform_plugin", file)
         module = sys.modules["tconform_plugin"] = importlib.util.module_from_spec(spec)
         try:
@@ -34,7 +34,7 @@ def load_through(plugin: Any, folder: str, attention: str, dtype: Any, device: s
     torch.use_deterministic_algorithms(True)  # memory that is left uninitialised is then NaN
     try:
         context = plugin.load(folder, **options)
-        model = next(context) if inspect.isgenerator(context) else context
+        model: Any = next(context) if inspect.isgenerator(context) else context
         model.to(device).eval()
     finally:
         torch.use_deterministic_algorithms(False)

@@ -33,6 +33,5 @@ def unpad_input(hidden_states: Tensor, attention_mask: Tensor) -> tuple[Any, ...
 
 
 def pad_input(hidden_states: Tensor, indices: Tensor, batch: int, seqlen: int) -> Tensor:
-    return index_put_first_axis(hidden_states, indices, batch * seqlen).unflatten(
-        0, (batch, seqlen)
-    )
+    flat = index_put_first_axis(hidden_states, indices, batch * seqlen)
+    return torch.unflatten(flat, 0, (batch, seqlen))

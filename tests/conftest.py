@@ -1,0 +1,101 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from packaging.version import Version
+
+from tconform.harness.index import Index
+from tconform.harness.overlays import release_folder
+from tconform.selftest.edits import Edit, edited_source
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(pytestconfig):
+    """Keep the tests out of the user's cache, but keep their downloads between runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TCONFORM_CACHE", str(pytestconfig.cache.mkdir("tconform")))
+        yield
+
+
+@dataclass
+class Run:
+    code: int
+    out: str
+    err: str
+    folder: Path
+
+    @property
+    def results(self):
+        return json.loads((self.folder / "reports/latest/results.json").read_bytes())
+
+    def statuses(self, subject, key="subjects"):
+        (found,) = (s for s in self.results[key] if s["name"] == subject)
+        return {check["id"]: check["status"] for check in found["checks"]}
+
+
+@pytest.fixture(scope="session")
+def tconform_in():
+    def run(folder, *arguments, python=sys.executable, **environment):
+        command = [python, "-P", "-m", "tconform", *map(str, arguments)]
+        done = subprocess.run(
+            command, cwd=folder, env=os.environ | environment, capture_output=True, text=True
+        )
+        return Run(done.returncode, done.stdout, done.stderr, folder)
+
+    return run
+
+
+@pytest.fixture
+def tconform(tconform_in, tmp_path):
+    """Run the command as a user would, in an empty folder."""
+    return lambda *arguments, **options: tconform_in(tmp_path, *arguments, **options)
+
+
+@dataclass
+class Tree:
+    """A working copy of the few parts of a release that the four families need."""
+
+    folder: Path
+
+    def edit(self, file, function, old, new):
+        path = self.folder / "transformers" / file
+        edit = Edit("test", "", file, function, old, new, "")
+        path.write_text(edited_source(edit, path.read_text()))
+
+    def append(self, file, text):
+        with (self.folder / "transformers" / file).open("a") as source:
+            source.write(f"\n{text}\n")
+
+    def break_rope(self):
+        self.edit("models/llama/modeling_llama.py", "rotate_half", "-x2", "x2")
+
+
+@pytest.fixture(scope="session")
+def copy_of_release():
+    def copy(folder, release="4.43.4"):
+        def unneeded(parent, names):
+            deep = Path(parent).parent.name == "models" and Path(parent).name not in KEPT_MODELS
+            return [n for n in names if n == "__pycache__" or (deep and n.startswith("modeling_"))]
+
+        source = release_folder(Version(release), Index()) / "transformers"
+        shutil.copytree(source, folder / "transformers", ignore=unneeded)
+        return Tree(folder)
+
+    return copy
+
+
+KEPT_MODELS = {"auto", "llama", "mistral", "qwen2", "opt"}
+
+
+@pytest.fixture
+def tree(copy_of_release, tmp_path):
+    return copy_of_release(tmp_path / "my tree")

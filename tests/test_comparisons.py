@@ -1,0 +1,115 @@
+"""How one case's outcomes come about."""
+
+import math
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytest
+import torch
+
+from tconform.checking.compare import assert_conforms, assert_equal
+from tconform.checking.run import new_record, run_case
+from tconform.checking.script import Script
+from tconform.checking.traced import Unsupported, call, may_refuse
+from tconform.subject.observing import reproducer
+
+
+def run(invariant):
+    return run_case(invariant, new_record("cpu", "float32"))
+
+
+def given_by_subject(*values):
+    return call(torch.tensor, list(values))
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "status"),
+    [
+        ([1.00001], [1.0], "pass"),
+        ([1.001], [1.0], "wrong"),
+        ([math.nan], [1.0], "wrong"),
+        ([math.nan], [math.nan], "wrong"),
+        ([-math.inf, 1.0], [-math.inf, 1.0], "pass"),
+        ([-math.inf, 2.0], [-math.inf, 1.0], "wrong"),
+        ([-1e30], [-math.inf], "wrong"),
+        ([1.0], [1.0, 1.0], "wrong"),  # shapes never broadcast
+    ],
+)
+def test_numbers(actual, expected, status):
+    result = run(lambda: assert_conforms("x", given_by_subject(*actual), torch.tensor(expected)))
+    assert result.status == status
+
+
+def test_a_mismatch_does_not_stop_the_case():
+    def invariant():
+        assert_equal("first", given_by_subject(1), [2])
+        assert_equal("second", given_by_subject(1), [1])
+
+    assert [(o.comparison, o.status) for o in run(invariant).comparisons] == [
+        ("first", "wrong"),
+        ("second", "pass"),
+    ]
+
+
+def test_whose_exception_it_is():
+    def lacks():
+        raise Unsupported("no")
+
+    assert run(lambda: call(int, "x")).status == "crash"
+    assert run(lambda: call(exit, 0)).status == "crash"
+    assert run(lambda: int("x")).status == "error"
+    assert run(lacks).status == "unsupported"
+
+
+def test_confirming_the_set_up_makes_no_pass():
+    def invariant():
+        assert_equal("sdpa attention took effect", given_by_subject(1), [1])
+        raise Unsupported("no such cache")
+
+    assert run(invariant).status == "unsupported"
+
+
+def test_a_full_disk_is_no_verdict_on_the_subject():
+    assert run(lambda: call(Path("/dev/full").write_bytes, b"x")).status == "error"
+
+
+def test_a_case_that_compares_nothing_is_an_error():
+    nowhere = torch.tensor([False])
+    assert (
+        run(
+            lambda: assert_conforms("x", given_by_subject(1.0), torch.ones(1), where=nowhere)
+        ).status
+        == "error"
+    )
+
+
+@pytest.mark.parametrize(("saying", "status"), [("invalid literal", "pass"), ("too long", "crash")])
+def test_only_a_listed_refusal_is_one(saying, status):
+    def invariant():
+        with may_refuse(ValueError, saying=(saying,)):
+            call(int, "x")
+
+    assert run(invariant).status == status
+
+
+def test_tolerance_grows_with_the_error_of_honest_arithmetic():
+    tolerance = new_record("cpu", "bfloat16").tolerance
+    exact = torch.ones(1).double()
+    tolerance.rehearsals.append((exact, lambda _: exact + 0.02))
+    assert tolerance.judging(0.01) == 0.03
+    assert tolerance.judging(0.1) == pytest.approx(0.16)
+
+
+@pytest.mark.parametrize(("expected", "fails"), [(3.0, False), (3.1, True)])
+def test_a_script_repeats_the_comparison(expected, fails):
+    record = new_record("cpu", "float32")
+    record.script = Script()
+    run_case(
+        lambda: assert_conforms(
+            "x", call(sum, torch.tensor([[1, 1], [2, 2]]))[:1], torch.tensor([expected])
+        ),
+        record,
+    )
+    source = reproducer.source(record.script, "x", "cpu")
+    with torch.enable_grad(), pytest.raises(AssertionError) if fails else nullcontext():
+        exec(source, {})

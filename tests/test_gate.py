@@ -1,0 +1,99 @@
+"""The gate, on edited copies of a real release."""
+
+import os
+
+import pytest
+from packaging.version import Version
+
+from tconform.harness.builds import prepare
+from tconform.harness.index import Index
+from tconform.harness.probes import ScriptProbe
+from tconform.harness.process import Subject
+from tconform.harness.specs import Folder, Release
+
+FEW = ("-k", "forward/ and (llama or qwen2)", "--profile", "quick")
+LLAMA = "models/llama/modeling_llama.py"
+
+
+def test_an_edit_blocks_is_explained_and_can_be_accepted(tconform, tree, tmp_path):
+    sound = tconform("gate", tree.folder, *FEW)
+    assert sound.code == 0
+    assert [subject["name"] for subject in sound.results["subjects"]] == [
+        "4.43.4",
+        str(tree.folder),
+    ]
+    assert "Qwen2 ignores its sliding window" in sound.out  # which both have
+
+    # The same size and time, as after a quick edit that a careless cache would miss.
+    file = tree.folder / "transformers" / LLAMA
+    before = file.stat()
+    tree.edit(LLAMA, "rotate_half", "-x2", "+x2")
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    broken = tconform("gate", tree.folder, *FEW)
+    assert broken.code == 1
+    (explanation,) = (cause["explanation"] for cause in broken.results["causes"])
+    assert explanation["suspects"][0]["function"]["name"] == "rotate_half"
+    assert "layers.0.self_attn.o_proj, at position 1" in explanation["departure"]
+    assert "1 row of 2 tokens" in explanation["words"]
+
+    (script,) = (tmp_path / "reports/latest/reproducers").iterdir()
+    assert "import tconform" not in script.read_text()
+    sides = [Release(Version("4.43.4")), Folder("tree", tree.folder / "transformers")]
+    verdicts = [ScriptProbe(script, 20)(Subject(prepare(side, Index()))).verdict for side in sides]
+    assert verdicts == ["good", "bad"]
+
+    (tmp_path / "accept.toml").write_text(broken.out[broken.out.index("[[accept]]") :])
+    assert tconform("gate", tree.folder, *FEW, "--accept", "accept.toml").code == 0
+    tree.edit(LLAMA, "rotate_half", "+x2", "-x2")
+    mended = tconform("gate", tree.folder, *FEW, "--accept", "accept.toml")
+    assert (mended.code, "Stale in accept.toml" in mended.out) == (0, True)
+    assert not list(tree.folder.rglob("__pycache__"))
+
+
+def test_fail_fast_stops_early(tconform, tree):
+    tree.break_rope()
+    run = tconform("gate", tree.folder, "--fail-fast", "--no-explain", "--family", "llama")
+    assert (run.code, "Stopped early" in run.out) == (1, True)
+
+
+def test_a_failure_that_a_fresh_process_does_not_show_neither_blocks_nor_passes(
+    tconform, tree, tmp_path
+):
+    once = f"__import__('pathlib').Path({str(tmp_path / 'once')!r})"
+    tree.edit(
+        LLAMA, "rotate_half", "-x2", f"(-x2 if {once}.exists() else {once}.touch() or 9 * x2)"
+    )
+    run = tconform("gate", tree.folder, "-k", "shifting and llama-eager", "--jobs", 1)
+    assert (run.code, "not in a fresh process" in run.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("import sys; sys.exit(0)", "exited with code 0"),
+        ("import ctypes; ctypes.string_at(0)", "SIGSEGV"),
+        ("import time; time.sleep(999)", "time limit"),
+        ("while True: print('x' * 99999)", "printed more than"),
+        ("def (", "SyntaxError"),
+        (
+            "sys.modules[__name__].__file__ = '/elsewhere/transformers/__init__.py'",
+            "shadows",
+        ),
+    ],
+)
+def test_a_candidate_that_cannot_be_imported(tconform, tree, code, cause):
+    tree.append("__init__.py", code)
+    run = tconform("gate", tree.folder, *FEW, "--time-limit", 2)
+    assert (run.code, cause in run.err) == (2, True)
+
+
+def test_a_selection_that_nothing_supports(tconform):
+    run = tconform("gate", "4.43.4", "-k", "packed", "--profile", "quick")
+    assert (run.code, "no selected check is supported" in run.err) == (2, True)
+
+
+def test_repro_writes_a_script_for_a_failing_check(tconform, tmp_path):
+    assert tconform("repro", "4.43.4", "-k", "window and qwen2", "-o", "bug.py").code == 0
+    probe = ScriptProbe(tmp_path / "bug.py", 20)
+    releases = [prepare(Release(Version(release)), Index()) for release in ("4.46.3", "4.43.4")]
+    assert [probe(Subject(release)).verdict for release in releases] == ["good", "bad"]

@@ -1,0 +1,213 @@
+"""What people type, and the files that they write."""
+
+import json
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from tconform import cli
+from tconform.errors import Unusable
+from tconform.files import made_once
+from tconform.harness import accept, overlays, own_model, specs
+from tconform.harness.index import Index
+from tconform.model.reading import read
+from tconform.outcomes import Outcome
+from tconform.paths import FIXTURES
+from tconform.plugins.answer import specifier
+from tconform.results import Difference
+
+LISTED = "4.40.0 4.40.2 4.41.2 4.42.3 4.42.4 4.46.0 4.46.3 5.0.0rc1 5.0.0"
+
+
+@pytest.fixture
+def index(monkeypatch, tmp_path):
+    monkeypatch.setenv("TCONFORM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(Index, "_fetched", lambda _: {v: v == "4.46.0" for v in LISTED.split()})
+    return Index()
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("4.40", "4.40.2"),
+        ("v4.42.3", "4.42.3"),
+        ("==4.42.3", "4.42.3"),
+        ("transformers==4.42.3", "4.42.3"),
+        ("4.42.*", "4.42.4"),
+        ("4.40, 4.42,", "4.40.2 4.42.4"),
+        ("4.46.0", "4.46.0"),
+        ("5.0.0rc1", "5.0.0rc1"),
+        ("4.41..latest", "4.41.2 4.42.4 4.46.3 5.0.0"),
+        ("4.42.3..4.46", "4.42.3 4.42.4 4.46.3"),
+    ],
+)
+def test_specs(index, typed, meant):
+    assert [spec.name for spec in specs.parse([typed], index)] == meant.split()
+
+
+def test_every_patch_leaves_out_yanked_releases(index):
+    found = specs.parse(["4.42..4.46"], index, every_patch=True)
+    assert [spec.name for spec in found] == ["4.42.3", "4.42.4", "4.46.3"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["matrix", "4.42.9"], "nearest release is 4.42.4"),
+        (["matrix", "4.4"], "did you mean 4.40"),
+        (["matrix", "4.46..4.42"], "reversed"),
+        (["matrix", "~=4.43"], "is not a release"),
+        (["matrix", "."], "holds neither"),
+        (["matrix", "4.42", "-k", "nonesuch"], "selects no check"),
+        (["matrix", "4.42", "-k", "a and"], "cannot read the expression"),
+        (["matrix", "--family", "gpt2"], "unknown family"),
+        (["matrix", "--dtype", "int8"], "not one of"),
+        (["matrix", "--wheelhouse", "."], "no transformers wheel"),
+        (["matrix", "--plugin", "nonesuch.py"], "no plug-in file"),
+        (["gate", "4.40..4.42"], "names 3 builds"),
+        (["gate", "git+file://me:secret@/nowhere@main"], "could not fetch"),
+        (["bisect", "--good", "4.42"], "--bad"),
+    ],
+)
+def test_bad_input_gets_one_line_and_exit_2(
+    index, monkeypatch, tmp_path, capsys, arguments, complaint
+):
+    monkeypatch.chdir(tmp_path)
+    assert cli.main(arguments) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert complaint in line
+    assert "secret" not in line
+
+
+def test_cuda_without_a_gpu_is_no_pass(monkeypatch, capsys):
+    monkeypatch.setattr("tconform.commands.session.has_cuda", lambda: False)
+    assert cli.main(["gate", "4.43", "--device", "cuda"]) == 2
+    assert "no GPU" in capsys.readouterr().err
+
+
+def test_an_index_out_of_reach(tconform, tmp_path):
+    nothing_there = (tmp_path / "index").as_uri()
+    run = tconform("matrix", "latest", UV_DEFAULT_INDEX=nothing_there)
+    assert (run.code, len(run.err.splitlines())) == (2, 1)
+    assert "out of reach" in run.err
+
+
+@pytest.mark.parametrize(("text", "complaint"), [("def load(:", "line 1"), ("x = 1", "no load")])
+def test_a_plugin_that_cannot_work(tmp_path, capsys, text, complaint):
+    (tmp_path / "mine.py").write_text(text)
+    assert cli.main(["matrix", "--plugin", str(tmp_path / "mine.py")]) == 2
+    assert complaint in capsys.readouterr().err
+
+
+def test_out_never_replaces_a_file_of_the_users(tmp_path, capsys):
+    (tmp_path / "index.html").write_text("mine")
+    assert cli.main(["matrix", "--out", str(tmp_path)]) == 2
+    assert "not written by tconform" in capsys.readouterr().err
+    assert (tmp_path / "index.html").read_text() == "mine"
+
+
+def test_an_interrupted_folder_is_made_again_and_only_once(tmp_path):
+    def interrupted(folder):
+        (folder / "half").touch()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        made_once(tmp_path / "overlay", interrupted)
+    fills = []
+    threads = [
+        threading.Thread(target=made_once, args=(tmp_path / "overlay", fills.append))
+        for _ in range(4)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert (len(fills), list((tmp_path / "overlay").iterdir())) == (1, [])
+
+
+def test_stand_ins_are_for_missing_wheels_only():
+    def failing_with(message):
+        def obtain(wanted):
+            if "tokenizers<0.20" in wanted:
+                raise Unusable(message)
+
+        return overlays.with_stand_ins(["tokenizers<0.20", "regex"], obtain)
+
+    assert failing_with("No solution found") == ["tokenizers>=0.21,<0.22 for tokenizers<0.20"]
+    with pytest.raises(Unusable):
+        failing_with("connection refused")
+
+
+def test_an_accept_file_covers_only_what_it_says(tmp_path):
+    file = tmp_path / "accept.toml"
+    text = '[[accept]]\r\nreason = "moved"\r\nbecomes = "unsupported"\r\n'
+    text += 'checks = ["cache/*[llama-*]"]\r\n'
+    file.write_text(text, encoding="utf-8-sig", newline="")
+
+    def reason(check, now):
+        found = Difference(check, 0, "x", "removed", Outcome("x", "pass"), Outcome("x", now))
+        return accept.reason_for(accept.load(file), found)
+
+    assert reason("cache/sink[llama-eager]", "unsupported") == "moved"
+    assert reason("cache/sink[llama-eager]", "wrong") is None
+    assert reason("cache/sink[opt-eager]", "unsupported") is None
+    file.write_text(text.replace("moved", " "))
+    with pytest.raises(Unusable, match="no reason"):
+        accept.load(file)
+
+
+@given(chosen=st.sets(st.sampled_from(LISTED.split()), min_size=1))
+def test_a_specifier_admits_exactly_the_releases_that_passed(chosen):
+    known = list(map(Version, LISTED.split()))
+    written = SpecifierSet(specifier(sorted(map(Version, chosen)), known), prereleases=True)
+    assert {str(v) for v in [*known, Version("9.0")] if v in written} == chosen
+
+
+def published(name):
+    return json.loads((FIXTURES / "configs" / f"{name}.json").read_bytes())
+
+
+def shrunk(config):
+    return own_model.shrink(config, "mine").text
+
+
+def test_shrinking_keeps_the_behaviour():
+    llama = read(json.loads(shrunk(published("llama-3.1-8b"))))
+    assert (llama.heads // llama.kv_heads, llama.theta, llama.rope.kind) == (4, 500000, "llama3")
+    assert llama.max_positions / llama.trained_length == 16
+    assert read(json.loads(shrunk(published("mistral-7b-v0.1")))).spans == {4}
+    assert read(json.loads(shrunk(published("qwen2.5-7b-yarn")))).spans == {None}
+    opt = read(json.loads(shrunk(published("opt-350m"))))
+    assert (opt.pre_norm, opt.embed_dim) == (False, 10)
+
+
+def test_a_config_as_people_save_it(tmp_path):
+    clean = published("llama-3.1-8b")
+    messy = clean | {"rope_theta": 500000, "head_dim": None, "notes": [1], "num_hidden_layers": 126}
+    text = json.dumps({"model_type": "llava", "text_config": messy}, indent=2).replace("\n", "\r\n")
+    (tmp_path / "config.json").write_text(text, encoding="utf-8-sig", newline="")
+    assert shrunk(own_model.fetch(str(tmp_path))) == shrunk(clean)
+    (tmp_path / "config.json").write_text('{\n  "a": 1,,\n}')
+    with pytest.raises(Unusable, match="line 2, column 10"):
+        own_model.fetch(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"model_type": "mamba"}, "mamba"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"hidden_act": "relu2"}, "relu2"),
+        ({"rope_scaling": {"type": "mrope"}}, "mrope"),
+        ({"rope_scaling": {"type": "linear", "factor": 2, "twist": 1}}, "twist"),
+        ({"auto_map": {"AutoModelForCausalLM": "mine.Model"}}, "auto_map"),
+        ({"num_attention_heads": "many"}, "num_attention_heads"),
+    ],
+)
+def test_what_the_reference_lacks_is_refused_by_name(change, named):
+    with pytest.raises(Unusable, match=named):
+        shrunk(published("llama-3.1-8b") | change)
