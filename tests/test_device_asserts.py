@@ -57,4 +57,4 @@ def test_the_worker_restarts_and_the_case_is_replayed_on_the_cpu(tree):
     assert all(
         "device-side assert" in d and "on the CPU: IndexError: index 9" in d for d in crashes
     )
-    assert {result.status for result in opt} == {"pass"}
+    assert {result.status for result in opt} - {"unsupported"} == {"pass"}

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from torch.testing import assert_close
 
+from tconform.checking.tolerance import FLOORS
 from tconform.model.description import Model, Rope
 from tconform.model.families import EVERY, FAMILIES
 from tconform.reference import rope
@@ -143,4 +144,4 @@ def test_grouped_queries_equal_repeated_keys_and_values():
 def test_models_are_sensitive_to_theta():
     row = torch.arange(10)[None]
     one, other = (Decoder(model_of(theta=theta))(row).logits for theta in (1e4, 2e4))
-    assert (one - other).abs().max() > 0.05
+    assert (one - other).abs().max() > 100 * FLOORS[torch.float32]

@@ -26,7 +26,7 @@ def run(options: Namespace) -> int:
     ]
     plugins = [
         "-p",
-        "tconform.checking.pytest_plugin",
+        "tconform.pytest_plugin",
         "-p",
         "no:cacheprovider",
         "-p",

@@ -71,7 +71,7 @@ def _candidates(
     found = []
     for function in sorted(ran_good.keys() | ran_bad.keys()):
         files = [package / function.file for package in packages]
-        if all(file.exists() for file in files) and filecmp.cmp(*files, shallow=False):  # type: ignore[call-arg]
+        if all(file.exists() for file in files) and filecmp.cmp(files[0], files[1], shallow=False):
             continue
         good, bad = (functions_in(file).get(function.name) for file in files)
         if (good and good.code) != (bad and bad.code):

@@ -80,7 +80,7 @@ def shrink(whole: dict[str, Any], name: str) -> Shrunk:
             raise Unusable(f"{wrong[0]} must be an object or null")
         if "auto_map" in whole and not family.trained_length_at_top:  # Phi-3's was merged upstream
             raise Unusable(
-                "auto_map asks for remote code, which is never run; remove it to check the stock code"
+                "auto_map asks for remote code, which is never run; remove it to check stock code"
             )
         model = read(config)
         sizes = {k: v for k, v in _sizes(model, config).items() if k in family.options}

@@ -121,7 +121,7 @@ def answer(
         everywhere=list(dict.fromkeys(reversed(everywhere.values()))),
         passed=[standing.name for standing in standings if standing.name in passed],
         specifier=specifier([v for v in known if str(v) in passed], known),
-        requirement=requirement and str(requirement),
+        requirement=str(requirement) if requirement else None,
         admitted=[
             name
             for name in failed
