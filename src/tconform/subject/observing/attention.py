@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -50,12 +51,12 @@ class Listener(TorchFunctionMode):
         layers = [
             m for name, m in unwrap(model.module).named_modules() if name.endswith("self_attn")
         ]
-        for number, layer in enumerate(layers):
-            layer.register_forward_pre_hook(self._on_entry(number), with_kwargs=True)
-            layer.register_forward_hook(lambda *_: setattr(self, "_inside", None))
         if model.lacks("keyword arguments"):
             prompt = Prompt(tokens=prompt.tokens)
-        with self:
+        with self, ExitStack() as hooks:
+            for number, layer in enumerate(layers):
+                hooks.enter_context(layer.register_forward_pre_hook(self._on_entry(number), with_kwargs=True))
+                hooks.enter_context(layer.register_forward_hook(lambda *_: setattr(self, "_inside", None)))
             self._phase = "prefill"
             if model.lacks("default cache"):
                 model.run(prompt)
