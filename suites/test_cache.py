@@ -75,7 +75,9 @@ def test_any_split_equals_one_pass(subject, case):
             cache = output.past_key_values
         if case.cache == "legacy":
             cache = call(subject.caches.as_tuples, cache, into="cache")
-    assert_holds("at the end", subject, model, cache, expected, case.prompt.length)
+        # Also after the first piece, since a later one may never be reached.
+        if start == 0 or stop == case.prompt.length:
+            assert_holds(name, subject, model, cache, expected, stop)
 
 
 @each(family=EVERY, cache=["dynamic"], weight=2.5)

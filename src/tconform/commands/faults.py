@@ -75,8 +75,8 @@ def run(options: Namespace) -> int:
 
 
 def _families(edit: Edit) -> tuple[str, ...]:
-    """Return the families that a user would gate: the usual ones, or the one that was edited."""
-    return (edit.family,) if edit.family and edit.family not in USUAL else USUAL
+    """Return the families that can run the edit: one if the file is its own, else the usual."""
+    return (edit.family,) if edit.family else USUAL
 
 
 def _trial(edit: Edit, release: Build, shared: Session, baselines: list[Survey]) -> Trial:

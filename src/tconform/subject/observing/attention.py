@@ -55,8 +55,12 @@ class Listener(TorchFunctionMode):
             prompt = Prompt(tokens=prompt.tokens)
         with self, ExitStack() as hooks:
             for number, layer in enumerate(layers):
-                hooks.enter_context(layer.register_forward_pre_hook(self._on_entry(number), with_kwargs=True))
-                hooks.enter_context(layer.register_forward_hook(lambda *_: setattr(self, "_inside", None)))
+                hooks.enter_context(
+                    layer.register_forward_pre_hook(self._on_entry(number), with_kwargs=True)
+                )
+                hooks.enter_context(
+                    layer.register_forward_hook(lambda *_: setattr(self, "_inside", None))
+                )
             self._phase = "prefill"
             if model.lacks("default cache"):
                 model.run(prompt)
