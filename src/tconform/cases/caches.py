@@ -145,7 +145,9 @@ def _cuts(d: Draw, model: Model, length: int) -> tuple[int, ...]:
 def split_prompts(d: Draw) -> Split:
     cache = d.fixed["cache"]
     model = _model_for(d, cache)
-    prompt = rich_prompt(d, model, shortest=d.pick((2, 7)), longest=12)
+    prompt = rich_prompt(
+        d, model, ("left", "holes", "right", "holes"), shortest=d.pick((2, 7)), longest=12
+    )
     return Split(
         model=model,
         prompt=prompt,
