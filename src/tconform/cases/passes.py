@@ -77,6 +77,8 @@ def plain_passes(d: Draw) -> Case:
     model = tiny_model(d, scaled=False, rarity=d.pick((8, 2, 3)))
     if d.one_in(4):  # faint activations show a norm's epsilon
         model = replace(model, gains=(("embed", 0.01),))
+    if not model.source:  # norms without weights are not plain; the other suites draw them
+        model = replace(model, affine_norms=True)
     sliceable = not (model.mlp_bias or model.qkv_bias or model.situations()["own-head-dim"])
     if FAMILIES[model.family].has("slices") and sliceable and d.one_in(4):
         model = replace(model, slices=2, vocab=20)

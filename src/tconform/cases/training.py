@@ -59,8 +59,9 @@ def _step(d: Draw, rates: dict[str, Any]) -> Step:
         ]
         for real in prompt.full_mask
     ]
-    labels[0][-1] = noise.randrange(model.vocab)
-    model = replace(model, pad_token=d.sometimes(4, first[0]))
+    # Many models pad with their stop token, which is then both an input and a label.
+    model = replace(model, pad_token=d.sometimes(3, first[0]))
+    labels[0][-1] = model.pad_token or noise.randrange(model.vocab)
     return Step(model=model, prompt=prompt, labels=tuple(map(tuple, labels)))
 
 
