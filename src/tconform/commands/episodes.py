@@ -14,17 +14,18 @@ from tconform.selftest import episodes
 
 def run(options: Namespace) -> int:
     chosen = episodes.load(options.names)
+    options.family = options.family or list({f for episode in chosen for f in episode.families})
     with session(options) as current:
         survey, current.settings = current.survey, current.settings[:1]
         releases = sorted({r for e in chosen for r in (e.first_bad, *e.good_releases)}, key=Version)
         builds = current.builds([Release(Version(release)) for release in releases])
         subjects = dict(zip(releases, current.subjects(builds), strict=True))
         for release, subject in subjects.items():
-            here = [
-                Expression(e.check) for e in chosen if release in (e.first_bad, *e.good_releases)
-            ]
+            here = [e for e in chosen if release in (e.first_bad, *e.good_releases)]
             survey.only[subject] = {
-                c.id for c in survey.checks if any(e.within(c.id) for e in here)
+                c.id
+                for c in survey.checks
+                if any(c.family in e.families and Expression(e.check).within(c.id) for e in here)
             }
         survey.complete(list(subjects.values()))
         if survey.problems:

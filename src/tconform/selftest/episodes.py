@@ -7,6 +7,7 @@ import msgspec
 from tconform.errors import Unusable
 from tconform.harness.catalog import Cases
 from tconform.ledger import Symptom
+from tconform.model.families import USUAL
 from tconform.outcomes import CaseResult, Outcome
 from tconform.paths import FIXTURES
 
@@ -20,6 +21,7 @@ class Episode(Symptom, frozen=True, kw_only=True):
     last_good: str | None = None
     first_bad: str
     first_fixed: str | None = None
+    families: tuple[str, ...] = USUAL
 
     @property
     def good_releases(self) -> list[str]:
