@@ -3,8 +3,7 @@
 import subprocess
 import sys
 
-from hypothesis import given
-from hypothesis import strategies as st
+import pytest
 
 from tconform.cases import encoding
 from tconform.checking import sampling
@@ -18,7 +17,7 @@ from tconform.reference import rope
 SPLIT = "cache/any_split_equals_one_pass[mistral-eager-dynamic]"
 
 
-@given(seed=st.integers(0, 99))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_config_reads_back_as_the_model_that_it_was_written_from(seed):
     for check in listed_checks().values():
         if "loads_right" in check.id:

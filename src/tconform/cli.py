@@ -6,6 +6,7 @@ import re
 import sqlite3
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -32,6 +33,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # torch says this on import. Only the workers need numpy, and each has its release's own.
+    warnings.filterwarnings("ignore", "Failed to initialize NumPy")
     try:
         options = parser().parse_args(arguments)
         code: int = importlib.import_module(f"tconform.commands.{options.command}").run(options)

@@ -1,12 +1,18 @@
 """Parse Python source from any thread."""
 
 import ast
+import gc
 import threading
 
-# In Python 3.11, two threads that parse at once can corrupt the parser's count of its depth.
 _ONE_AT_A_TIME = threading.Lock()
 
 
 def parse(source: str | bytes) -> ast.Module:
+    # Python 3.11 keeps one count of the tree's depth for all threads. A collection runs callbacks,
+    # which let another thread in, and libraries parse too: so a lock alone is not enough.
     with _ONE_AT_A_TIME:
-        return ast.parse(source)
+        gc.disable()
+        try:
+            return ast.parse(source)
+        finally:
+            gc.enable()

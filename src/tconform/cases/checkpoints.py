@@ -41,6 +41,8 @@ def _configured(d: Draw, *, scaled: bool) -> tuple[Model, Prompt]:
     model = tiny_model(d, scaled=False, rarity=3)
     if scaled and model.rotary:
         model = with_scaling(d, model, d.pick((*FAMILIES[model.family].scalings, "default")))
+        if model.rope and not model.source and d.one_in(3):  # as every 5.x release saves it
+            model = replace(model, rope=replace(model.rope, spelling="rope_parameters"))
     prompt = Prompt(tokens=tokens(d, model, 1, d.pick((9, 4))))
     return replace(model, pad_token=d.sometimes(3, prompt.tokens[0][0])), prompt
 

@@ -99,7 +99,7 @@ def answer(
     for state, alike in groupby(standings, lambda standing: standing.state(constant)):
         first, *rest = alike
         roots = first.roots(constant)
-        but = ", but for what fails on every release" * bool(first.findings)
+        but = ", but for what fails on every release" * any(s.findings for s in (first, *rest))
         spans.append(
             Span(
                 first=first.name,

@@ -4,6 +4,7 @@ import copy
 import inspect
 from typing import Any
 
+import torch
 import transformers
 
 
@@ -69,7 +70,9 @@ def stored(cache: Any, layer: int, seen: int, newest: int) -> dict[str, Any]:
         keys, values = cache[layer]
     elif hasattr(cache, "layers"):
         keys, values = cache.layers[layer].keys, cache.layers[layer].values
-    else:
+    elif layer < len(cache.key_cache):
         keys, values = cache.key_cache[layer], cache.value_cache[layer]
+    else:  # the model never filled it
+        keys = values = torch.empty(0, 0, 0, 0)
     states = {"keys": keys, "values": values}
     return {name: x[:, :, :seen][:, :, -newest:].transpose(1, 2) for name, x in states.items()}
