@@ -112,6 +112,7 @@ def test_operations_keep_it_right(subject, case):
             original, cache = cache, model.operate(cache, case.cache, operation, before.batch)
             model.feed(held.extended([[1]] * held.batch), held.length, original, case.cache)
         elif operation.name in {"split", "legacy", "rebuild"}:
+            forgets |= operation.with_config  # which makes it a trimmed cache
             with where_offered(name):
                 cache = model.operate(cache, case.cache, operation, before.batch)
         else:
