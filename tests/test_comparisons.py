@@ -40,6 +40,12 @@ def test_numbers(actual, expected, status):
     assert result.status == status
 
 
+def test_a_default_dtype_that_one_case_left_does_not_reach_the_next():
+    run(lambda: call(torch.set_default_dtype, torch.bfloat16))
+    result = run(lambda: assert_conforms("x", given_by_subject(1.001), torch.tensor([1.0])))
+    assert result.status == "wrong"  # bfloat16 would round the difference away
+
+
 def test_a_mismatch_does_not_stop_the_case():
     def invariant():
         assert_equal("first", given_by_subject(1), [2])

@@ -1,7 +1,6 @@
 """The matrix, on real releases."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -176,17 +175,23 @@ def test_an_interrupt_leaves_no_worker_and_no_report(tmp_path, how):
             if _runs_in(p, tmp_path) and p.name != str(run.pid)
         ]
 
-    command = [sys.executable, "-m", "tconform", "matrix", "4.43.4", "--fresh", "--profile", "deep"]
-    run = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL)
-    wait_until(lambda: len(workers()) > 2)
-    run.send_signal(how)
-    assert run.wait(30) != 0
+    arguments = ["matrix", "4.43.4", "--fresh", "--profile", "full", "--jobs", "2"]
+    run = subprocess.Popen([sys.executable, "-m", "tconform", *arguments], cwd=tmp_path)
+    try:
+        wait_until(lambda: len(workers()) >= 2)
+        run.send_signal(how)
+        assert run.wait(30) != 0
+    finally:
+        run.kill()
     wait_until(lambda: not workers())
     assert list(tmp_path.iterdir()) == []
 
 
 def _runs_in(process, folder):
-    return os.path.realpath(process / "cwd") == str(folder)
+    try:
+        return (process / "cwd").readlink() == folder
+    except OSError:  # it has ended, or is someone else's
+        return False
 
 
 def wait_until(condition, seconds=90):

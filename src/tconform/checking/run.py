@@ -22,7 +22,9 @@ def run_case(invariant: Callable[[], None], record: Record) -> CaseResult:
     token = RECORD.set(record)
     ending = Outcome(ENDING, "pass")
     try:
-        torch.manual_seed(0)  # whatever the subject draws must not depend on earlier cases
+        # Nothing may depend on earlier cases. A load that raises leaves its dtype as the default.
+        torch.manual_seed(0)
+        torch.set_default_dtype(torch.float32)
         with torch.no_grad():
             invariant()
         if not _compared_anything(record):
