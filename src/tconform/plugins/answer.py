@@ -113,12 +113,14 @@ def answer(
     passed = {s.name for s in standings if s.ran and not s.findings}
     versions = {subject.name: subject.version for subject in subjects}
     failed = [s.name for s in standings if s.findings]
-    everywhere = {
-        f.invariant: f.words for f in reversed(standings[-1].findings) if f.invariant in constant
-    }
+    everywhere: dict[str, str] = {}
+    for standing in standings:  # the oldest first, which shows a failure before any regression
+        for finding in standing.findings:
+            if finding.invariant in constant:
+                everywhere.setdefault(finding.invariant, finding.words)
     return Answer(
         spans=spans,
-        everywhere=list(dict.fromkeys(reversed(everywhere.values()))),
+        everywhere=list(everywhere.values()),
         passed=[standing.name for standing in standings if standing.name in passed],
         specifier=specifier([v for v in known if str(v) in passed], known),
         requirement=str(requirement) if requirement else None,

@@ -39,7 +39,8 @@ class PluggedModel(LiveModel):
             return f"the plug-in declares no cache: {declined['cache']}"
         if self._has("step") and feature not in {"default cache", "eviction"}:
             return f"the plug-in's step() has no {feature}"
-        if feature == "a readable cache" and self._has("make_cache"):
+        is_fork = not type(unwrap(self.module)).__module__.startswith("transformers.")
+        if feature == "a readable cache" and (is_fork or self._has("make_cache")):
             return "the plug-in's cache may keep its states in any form"
         if feature == "generate" and "generate" in declined:
             return f"the plug-in declares no generate: {declined['generate']}"
