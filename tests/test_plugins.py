@@ -144,3 +144,8 @@ def test_the_stand_in_agrees_with_sdpa_on_windows_and_padding():
     )
     assert_close(bert_padding.pad_input(mixed, indices, 2, 5), expected * real[..., None, None])
     assert_close(flash_attn.flash_attn_func(q[:1, -1:], k[:1], v[:1], **window), expected[:1, -1:])
+
+
+def test_the_stand_in_does_not_break_a_release_that_looks_up_its_distribution(matrix):
+    run = matrix("sink_cache", "eviction and llama-sdpa", "5.4.0")
+    assert set(run.statuses("5.4.0").values()) == {"pass"}

@@ -65,6 +65,9 @@ def import_subject(launch: Launch) -> None:
         raise ImportError(f"the transformers in {found} shadows the one under test")
     if launch.plugin:  # only now, or transformers might take a stand-in for the real thing
         sys.path.insert(0 if launch.device == "cpu" else len(sys.path), str(STAND_INS))
+        # 5.4 to 5.9 raise on a flash_attn that belongs to no distribution.
+        owners = getattr(transformers.utils.import_utils, "PACKAGE_DISTRIBUTION_MAPPING", {})
+        owners.setdefault("flash_attn", ["tconform-stand-in"])
 
 
 def _use_overlay(folders: tuple[str, ...]) -> None:
