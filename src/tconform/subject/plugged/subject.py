@@ -39,8 +39,7 @@ class PluggedModel(LiveModel):
             return f"the plug-in declares no cache: {declined['cache']}"
         if self._has("step") and feature not in {"default cache", "eviction"}:
             return f"the plug-in's step() has no {feature}"
-        is_fork = not type(unwrap(self.module)).__module__.startswith("transformers.")
-        if feature == "a readable cache" and (is_fork or self._has("make_cache")):
+        if feature == "a readable cache" and (self._has("make_cache") or self._is_fork()):
             return "the plug-in's cache may keep its states in any form"
         if feature == "generate" and "generate" in declined:
             return f"the plug-in declares no generate: {declined['generate']}"
@@ -105,6 +104,10 @@ class PluggedModel(LiveModel):
                 script.add_comparison(
                     name, f"assert {literal(length)} > 0, 'the cache was not used'"
                 )
+
+    def _is_fork(self) -> bool:
+        own_class = type(models.causal_lm(unwrap(self.module)))
+        return not own_class.__module__.startswith("transformers.")
 
     def _has(self, hook: str) -> bool:
         return hasattr(unwrap(self.plugin), hook)
