@@ -9,6 +9,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from filelock import FileLock
+
 from tconform.files import digest, made_once, write_whole
 from tconform.paths import cache_folder
 
@@ -42,10 +44,12 @@ def snapshot(listing: Listing, read: Reader) -> Path:
     blobs = cache_folder("blobs")
 
     def fill(target: Path) -> None:
-        stored = {entry.name for entry in os.scandir(blobs)}
-        missing = [path for path, blob in listing.items() if blob not in stored]
-        for path, content in zip(missing, read(missing), strict=True):
-            write_whole(blobs / listing[path], content)
+        # A file that is written twice vanishes under whoever is linking to the first one.
+        with FileLock(f"{blobs}/lock"):
+            stored = {entry.name for entry in os.scandir(blobs)}
+            missing = {blob: path for path, blob in listing.items() if blob not in stored}
+            for blob, content in zip(missing, read(list(missing.values())), strict=True):
+                write_whole(blobs / blob, content)
         for folder in {path.rpartition("/")[0] for path in listing}:
             (target / folder).mkdir(parents=True, exist_ok=True)
         for path, blob in listing.items():
