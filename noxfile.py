@@ -29,7 +29,8 @@ nox.options.sessions = ["tests", "lint"]
 def prepare(session: nox.Session) -> None:
     """Make the shared environment, unless it is up to date."""
     settings = (ROOT / "pyproject.toml").read_bytes()
-    wanted = hashlib.sha256(settings + f"{ROOT} {sys.executable}".encode()).hexdigest()
+    python = Path(sys.executable).resolve()
+    wanted = hashlib.sha256(settings + f"{ROOT} {python}".encode()).hexdigest()
     stamp = ENVIRONMENT / "made-from"
     if stamp.exists() and stamp.read_text() == wanted:
         return

@@ -12,6 +12,7 @@ from tconform.harness.catalog import Cases, listed_checks
 from tconform.model.config import config_for
 from tconform.model.families import model_type
 from tconform.model.reading import read
+from tconform.model.traits import traits
 from tconform.reference import rope
 
 SPLIT = "cache/any_split_equals_one_pass[mistral-eager-dynamic]"
@@ -60,7 +61,7 @@ def test_shrinking_keeps_the_condition_and_drops_the_rest():
     check = all_checks()[SPLIT]
 
     def is_padded(case):
-        return "padded" in encoding.traits(case)
+        return "padded" in traits(case)
 
     number = next(n for n in range(50) if is_padded(sampling.draw(check, 0, n)))
     small = sampling.shrink(check, 0, number, is_padded, attempts=400)

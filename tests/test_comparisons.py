@@ -100,8 +100,7 @@ def test_only_a_listed_refusal_is_one(saying, status):
 
 def test_tolerance_grows_with_the_error_of_honest_arithmetic():
     tolerance = new_record("cpu", "bfloat16").tolerance
-    exact = torch.ones(1).double()
-    tolerance.rehearsals.append((exact, lambda _: exact + 0.02))
+    tolerance.rehearsals.append(lambda _: 0.02)
     assert tolerance.judging(0.01) == 0.03
     assert tolerance.judging(0.1) == pytest.approx(0.16)
 

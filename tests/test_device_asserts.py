@@ -15,7 +15,7 @@ from tconform.harness.survey import Survey
 
 POISON = """
 import sys
-_on_gpu = '"pretend-gpu"' in sys.argv[1]
+_on_gpu = any(folder.endswith("pretend-gpu") for folder in sys.path)
 _poisoned = []
 _forward = torch.nn.Linear.forward
 

@@ -1,5 +1,6 @@
 """The example plug-ins, each on the releases that make its point."""
 
+import json
 import sys
 
 import pytest
@@ -88,7 +89,10 @@ def test_registered_attention_loses_its_mask(matrix):
 
 
 def test_lora_with_its_own_package(matrix):
-    run = matrix("lora", "forward/ or loss_and_grad and eager", "5.27.1", "--with", "peft")
+    selection = "forward/ or loss_and_grad and eager or far_positions and loading"
+    run = matrix("lora", selection, "5.27.1", "--with", "peft")
+    assert "stand-in" not in run.out
+    assert '"keys", "pass"' in json.dumps(run.results["subjects"])  # a wrapper is not a fork
     assert spans(run) == [("5.27.1", "5.27.1", "right")]
     assert "peft" in run.results["subjects"][0]["environment"]["packages"]
 
@@ -112,6 +116,7 @@ def test_init_settings_blame_and_no_stale_result(tconform, tmp_path):
     run = tconform("matrix")
     assert blames(run) == {"upstream", "plugin"}
     assert "StopIteration" in run.out
+    assert "my_module.py:<lambda>" in json.dumps(run.results)
     assert "my_module" not in sys.modules
 
 

@@ -11,10 +11,10 @@ class Message(Struct, frozen=True, tag=True):
 
 
 class Launch(Message, frozen=True):
-    """How to start beside a subject. It travels on the command line."""
+    """How to start beside a subject."""
 
     package: str  # the folder that `import transformers` must find
-    own_folders: list[str]  # in tconform's cache, so their bytecode may be shared
+    own_folders: list[str]  # in tconform's cache: the package's, then those of its dependencies
     substituted: bool
     device: str = "cpu"
     dtype: str = "float32"
@@ -31,9 +31,32 @@ class Launch(Message, frozen=True):
         return 6 * self.time_limit
 
 
+class Stock(Message, frozen=True):
+    """What the processes that are forked from one nursery have in common."""
+
+    dependencies: tuple[str, ...]
+    shares_host: bool
+    preloads: bool
+
+
+class Order(Message, frozen=True):
+    """What a newly forked process is to be: a worker, or else this script."""
+
+    launch: Launch
+    scratch: str
+    script: str | None = None
+
+
 class Function(Struct, frozen=True, order=True):
     file: str  # within the package
     name: str  # qualified
+
+
+class Answers(Struct, frozen=True):
+    """Where the reference's answers to a check's cases are kept."""
+
+    file: str
+    adds: bool
 
 
 class Run(Message, frozen=True):
@@ -43,6 +66,7 @@ class Run(Message, frozen=True):
     cases: list[str]
     # Run with these functions replaced by the given source.
     transplants: list[tuple[Function, str]] = []
+    answers: Answers | None = None
 
 
 class Observe(Message, frozen=True):

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings
 
 from tconform import ledger
-from tconform.cases import draw, encoding
+from tconform.cases import draw
 from tconform.checking.checks import Check, check_of
 from tconform.checking.run import new_record, run_case
 from tconform.checking.sampling import applies
 from tconform.model.families import FAMILIES
+from tconform.model.traits import traits
 from tconform.profiles import PROFILES, case_count, runs_in
 
 _SHOWN = pytest.StashKey[set[str]]()
@@ -89,17 +90,14 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     def invariant(case: Any) -> None:
         __tracebackhide__ = True
         record = new_record(option.device, option.dtype)
-        result, traits = (
-            run_case(lambda: check.test(subject, case), record),
-            set(encoding.traits(case)),
-        )
+        result, words = run_case(lambda: check.test(subject, case), record), traits(case)
         lacks.append(result.ending.detail if result.status == "unsupported" else None)
         assert result.status != "error", f"{result.ending.detail} at {result.ending.raised_in}"
         for failure in result.failures:
-            issue = ledger.explanation(subject.version, check.id, traits, failure)
+            issue = ledger.explanation(subject.version, check.id, words, failure)
             assert issue, f"{failure.comparison}: {failure.detail} {failure.raised_in}"
             known.add(issue.title)
-        config.stash[_PASSED].update(ledger.expected_in(subject.version, check.id, traits, result))
+        config.stash[_PASSED].update(ledger.expected_in(subject.version, check.id, words, result))
 
     draw.PARAMETERS.set(check.parameters)
     invariant()

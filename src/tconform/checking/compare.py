@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tconform.checking.record import RECORD
 from tconform.checking.script import index_source, literal
-from tconform.checking.tolerance import UNBOUNDED, differences, scale
+from tconform.checking.tolerance import UNBOUNDED, differences, relative_error, scale
 from tconform.checking.traced import Traced, unwrap
 from tconform.outcomes import Outcome
 from tconform.protocol import Contrast
@@ -27,18 +27,16 @@ def assert_conforms(
         return
 
     got, wanted = got.detach().cpu(), wanted.detach().cpu()
-    gaps, compared = differences(got, wanted), wanted
-    if where is not None:
-        if not where.any():
-            return
-        gaps[~where], compared = 0, wanted[where]
-    size = scale(compared)
-    error = min(float(gaps.max()) / size, UNBOUNDED)
+    compared = (got, wanted) if where is None or where.all() else (got[where], wanted[where])
+    if not compared[1].numel():
+        return
+    error = min(relative_error(*compared), UNBOUNDED)
     tolerance = record.tolerance.judging(error)
     if error <= tolerance and not record.script:
         record.add(Outcome(name, "pass", error, tolerance))
         return
 
+    gaps, size = differences(got, wanted), scale(compared[1])
     if where is not None:
         gaps[~where] = -1
     worst = tuple(int(i) for i in torch.unravel_index(gaps.argmax(), shape)) if shape else ()

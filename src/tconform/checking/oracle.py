@@ -8,8 +8,9 @@ from torch import Tensor
 
 from tconform.cases.generation import Generation
 from tconform.cases.prompts import Prompt
+from tconform.checking import answers
 from tconform.checking.record import RECORD
-from tconform.checking.tolerance import FLOORS
+from tconform.checking.tolerance import FLOORS, relative_error
 from tconform.checking.traced import Unsupported
 from tconform.model.description import Model
 from tconform.reference.beam import beam_search
@@ -24,14 +25,41 @@ def run(
     model: Model, prompt: Prompt, visible: Tensor | None = None, documents: Tensor | None = None
 ) -> Pass:
     """Run the reference on the whole prompt."""
-    inputs = (prompt.ids, prompt.real, prompt.position_ids, visible, documents)
-    exact = _decoder(model, torch.float64)(*inputs)
-    record = RECORD.get()
+    question = (model, prompt, visible, documents)
+    exact = answers.answer(("pass", *question), partial(_pass, torch.float64, *question))
     _note(exact)
-    record.tolerance.rehearsals.append(
-        (exact.logits[exact.real], lambda dtype: _decoder(model, dtype)(*inputs).logits[exact.real])
-    )
+    RECORD.get().tolerance.rehearsals.append(partial(_noise, *question, exact))
     return exact
+
+
+def _pass(
+    dtype: torch.dtype,
+    model: Model,
+    prompt: Prompt,
+    visible: Tensor | None = None,
+    documents: Tensor | None = None,
+) -> Pass:
+    done = _decoder(model, dtype)(prompt.ids, prompt.real, prompt.position_ids, visible, documents)
+    if answers.are_kept():
+        done.linears.clear()  # most of its size, and of use to explanations alone
+    return done
+
+
+def _noise(
+    model: Model,
+    prompt: Prompt,
+    visible: Tensor | None,
+    documents: Tensor | None,
+    exact: Pass | None,
+    dtype: torch.dtype,
+) -> float:
+    question = (model, prompt, visible, documents)
+
+    def compute() -> float:
+        wide, narrow = exact or _pass(torch.float64, *question), _pass(dtype, *question)
+        return relative_error(narrow.logits[wide.real], wide.logits[wide.real])
+
+    return answers.answer(("noise", *question, dtype), compute)
 
 
 def _note(exact: Pass) -> None:
@@ -45,8 +73,9 @@ def _note(exact: Pass) -> None:
 
 def weights(model: Model) -> dict[str, Tensor]:
     """Return every weight that the model has, by name."""
-    decoder = Decoder(model)
-    decoder(torch.zeros(1, 1, dtype=torch.long))
+    decoder = _decoder(model, torch.float64)
+    if not decoder.weights:  # it makes each one as it first needs it
+        decoder(torch.zeros(1, 1, dtype=torch.long))
     return decoder.weights
 
 
@@ -66,36 +95,54 @@ def train(
 
     loss, gradients, exact = step(torch.float64)
     _note(exact)
-    rounded = lru_cache(step)
-    record.tolerance.rehearsals.append((loss, lambda dtype: rounded(dtype)[0]))
     is_smooth = exact.kink_margin > 64 * torch.finfo(record.tolerance.dtype).eps
     gradients = gradients if is_smooth else {}
-    record.tolerance.rehearsals += [
-        (gradient, partial(lambda name, dtype: rounded(dtype)[1][name], name))
-        for name, gradient in gradients.items()
-    ]
+
+    def noise(dtype: torch.dtype) -> float:
+        rounded_loss, rounded, _ = step(dtype)
+        pairs = [(rounded_loss, loss), *((rounded[n], exact) for n, exact in gradients.items())]
+        return max(relative_error(*pair) for pair in pairs)
+
+    record.tolerance.rehearsals.append(noise)
     return loss, gradients
 
 
 def generate(case: Generation) -> Decoded:
     """Decode as the case asks, up to the first choice that rounding could turn."""
     record = RECORD.get()
-    prompt = case.prompt.with_positions()
+    question = ("generate", case, record.device, record.tolerance.dtype)
+    decoded, prompts = answers.answer(question, partial(_generate, case))
+    record.tolerance.rehearsals += [
+        partial(_noise, case.model, prompt, None, None, None) for prompt in prompts
+    ]
+    return decoded
 
-    @lru_cache(maxsize=1)  # the margin's pass is usually the first step's too
-    def cached(longer: Prompt) -> Pass:
-        return run(case.model, longer)
+
+def _generate(case: Generation) -> tuple[Decoded, list[Prompt]]:
+    """Also return every prompt that was run on the way."""
+    record = RECORD.get()
+    prompt = case.prompt.with_positions()
+    passes: dict[Prompt, Pass] = {}
+
+    def passed(longer: Prompt) -> Pass:
+        if longer not in passes:
+            passes[longer] = _pass(torch.float64, case.model, longer)
+            _note(passes[longer])
+        return passes[longer]
 
     def extend(rows: Sequence[int], new: Sequence[Sequence[int]]) -> Pass:
-        return cached(prompt.rows(rows).extended(new))
+        return passed(prompt.rows(rows).extended(new))
 
     histories = [
         History(tokens, mask.index(1), row) if case.gives_ids else History((), 0, row)
         for row, (tokens, mask) in enumerate(zip(prompt.tokens, prompt.full_mask, strict=True))
     ]
-    referee = Referee(record.tolerance.tie_margin(cached(prompt).logits))
+    record.tolerance.rehearsals.append(
+        partial(_noise, case.model, prompt, None, None, passed(prompt))
+    )
+    referee = Referee(record.tolerance.tie_margin(passed(prompt).logits))
     if case.rules.num_beams > 1:
-        return beam_search(extend, histories, case.rules, referee)
+        return beam_search(extend, histories, case.rules, referee), list(passes)
 
     generator = torch.Generator(record.device).manual_seed(case.seed)
 
@@ -103,4 +150,4 @@ def generate(case: Generation) -> Decoded:
         # This is the noise that torch.multinomial draws for one sample a row.
         return torch.empty(shape, device=record.device).exponential_(generator=generator).cpu()
 
-    return decode(extend, histories, case.rules, referee, clocks)
+    return decode(extend, histories, case.rules, referee, clocks), list(passes)

@@ -1,9 +1,10 @@
 """Run one case of one invariant, and say how it went."""
 
 import errno
+import sys
 import traceback
 from collections.abc import Callable
-from pathlib import PurePath
+from pathlib import Path
 
 import torch
 
@@ -23,7 +24,7 @@ def run_case(invariant: Callable[[], None], record: Record) -> CaseResult:
     ending = Outcome(ENDING, "pass")
     try:
         # Nothing may depend on earlier cases. A load that raises leaves its dtype as the default.
-        torch.manual_seed(0)
+        (torch.default_generator if record.device == "cpu" else torch).manual_seed(0)
         torch.set_default_dtype(torch.float32)
         with torch.no_grad():
             invariant()
@@ -41,7 +42,7 @@ def run_case(invariant: Callable[[], None], record: Record) -> CaseResult:
         ending = Outcome(ENDING, status, 0, 0, _summary(crash.__cause__), _place(crash.__cause__))
     except Exception as ours:  # noqa: BLE001 - reported as an error, which is never a pass
         frame = traceback.extract_tb(ours.__traceback__)[-1]
-        place = f"{PurePath(frame.filename).name}:{frame.lineno}"
+        place = f"{Path(frame.filename).name}:{frame.lineno}"
         ending = Outcome(ENDING, "error", 0, 0, _summary(ours), place)
     finally:
         RECORD.reset(token)
@@ -68,9 +69,14 @@ def _summary(raised: BaseException) -> str:
 
 
 def _place(raised: BaseException) -> str:
-    """Name the innermost function of transformers that the exception came through."""
+    """Name the innermost function, of transformers or of the user's, that the exception passed."""
+    plugin = sys.modules.get("tconform_plugin")
+    users_folders = [Path(plugin.__file__ or "").parent, Path.cwd()] if plugin else []
     for frame, _ in reversed(list(traceback.walk_tb(raised.__traceback__))):
         package, _, module = frame.f_globals.get("__name__", "").partition(".")
+        file, function = Path(frame.f_code.co_filename), frame.f_code.co_qualname
         if package == "transformers":
-            return f"{module.replace('.', '/')}.py:{frame.f_code.co_qualname}"
+            return f"{module.replace('.', '/')}.py:{function}"
+        if any(file.parent == f or f / package in file.parents for f in users_folders):
+            return f"{file.name}:{function}"
     return ""

@@ -17,8 +17,8 @@ UNBOUNDED = 1e9  # stands for an infinite error, which JSON cannot hold
 @dataclass
 class Tolerance:
     dtype: torch.dtype
-    # Each pairs an exact answer with a way to compute it again in a narrower dtype.
-    rehearsals: list[tuple[Tensor, Callable[[torch.dtype], Tensor]]] = field(default_factory=list)
+    # Each computes an exact answer again in a narrower dtype, and gives the error of that.
+    rehearsals: list[Callable[[torch.dtype], float]] = field(default_factory=list)
     noise: float = 0.0
 
     def judging(self, error: float) -> float:
@@ -27,10 +27,9 @@ class Tolerance:
         return floor if error <= floor else self.derived()
 
     def derived(self) -> float:
+        narrow = torch.float32 if self.dtype == torch.float64 else self.dtype
         while self.rehearsals:
-            exact, compute = self.rehearsals.pop()
-            rounded = compute(torch.float32 if self.dtype == torch.float64 else self.dtype)
-            self.noise = max(self.noise, float(differences(rounded, exact).max()) / scale(exact))
+            self.noise = max(self.noise, self.rehearsals.pop()(narrow))
         if self.noise >= 1:
             raise ArithmeticError(f"the reference itself breaks down in {self.dtype}")
         return max(FLOORS[self.dtype], HEADROOM * self.noise)
@@ -40,6 +39,14 @@ class Tolerance:
         if self.dtype.itemsize >= 4:
             return 10 * FLOORS[self.dtype]
         return 2 * self.derived() * scale(logits)
+
+
+def relative_error(actual: Tensor, expected: Tensor) -> float:
+    # Where all is finite, as it nearly always is, this takes half the operations.
+    gap = float((actual.detach().double() - expected.detach().double()).abs().max())
+    if math.isfinite(gap):
+        return gap / max(1.0, float(expected.detach().abs().max()))
+    return float(differences(actual, expected).max()) / scale(expected)
 
 
 def differences(actual: Tensor, expected: Tensor) -> Tensor:

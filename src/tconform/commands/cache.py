@@ -14,6 +14,7 @@ REMADE_OFFLINE = {
     "results": "outcomes of cases",
     "explanations": "shrunk cases, reproducers and suspects",
     "cases": "drawn cases",
+    "answers": "the reference's answers to them",
     "trees": "snapshots of source trees and commits",
     "blobs": "the files of those snapshots",
     "bytecode": "compiled modules",

@@ -6,7 +6,7 @@ import subprocess
 from argparse import Namespace
 
 from tconform.commands.session import index_of
-from tconform.harness import process, specs
+from tconform.harness import nurseries, process, specs
 from tconform.harness.builds import prepare
 from tconform.harness.host import require_torch
 from tconform.paths import SUITES
@@ -42,5 +42,5 @@ def run_beside(options: Namespace, script: str, *arguments: str) -> int:
     require_torch()
     index = index_of(options)
     launch = process.Subject(prepare(specs.parse_one(options.spec, index), index)).launch(0)
-    command = process.command("tconform.subject.launch", launch, script, *arguments)
-    return subprocess.run(command, env=process.environment(launch)).returncode
+    command = nurseries.command("tconform.subject.launch", launch, script, *arguments)
+    return subprocess.run(command, env=nurseries.environment(launch.own_folders)).returncode

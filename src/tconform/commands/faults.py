@@ -119,7 +119,7 @@ def _try_explanation(trial: Trial, current: Session, judged: Gate) -> None:
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "reproducer.py")
         script.write_text(cause.explanation.reproducer, encoding="utf-8")
-        probe = ScriptProbe(script, current.options.time_limit)
+        probe = ScriptProbe(script, current.options.time_limit, preloaded=cause.device == "cpu")
         trial.reproduces = [probe(subject).verdict for subject in pair] == ["good", "bad"]
 
 

@@ -61,5 +61,6 @@ def _has_same_cure(cause: Cause, other: Cause, survey: Survey, good: Worker, bad
     function = suspects[0].function
     code = functions_in(good.subject.build.package / function.file)[function.name].code
     case = survey.cases.nth(example.check, example.number).json
-    (result,) = bad.run(example.check, [case], [(function, code)])
-    return signature(result.outcome_of(example.comparison)) == signature(example.was)
+    tries = (bad.run(example.check, [case], swap)[0] for swap in ([], [(function, code)]))
+    outcomes = [signature(result.outcome_of(example.comparison)) for result in tries]
+    return outcomes == [signature(example.now), signature(example.was)]

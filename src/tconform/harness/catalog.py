@@ -14,11 +14,14 @@ from msgspec import Struct
 
 from tconform.errors import Unusable
 from tconform.files import digest, write_whole
-from tconform.harness.host import require_torch
+from tconform.harness.host import host_digest, require_torch
+from tconform.harness.process import Subject
 from tconform.harness.shelf import Shelf
 from tconform.model.families import FAMILIES, USUAL
 from tconform.model.reading import read
+from tconform.model.traits import traits
 from tconform.paths import FIXTURES, PACKAGE, SUITES, cache_folder
+from tconform.protocol import Answers
 from tconform.selection import Expression
 
 if TYPE_CHECKING:
@@ -116,6 +119,13 @@ class Cases:
     def nth(self, check: str, number: int) -> Drawn:
         return self.first(check, number + 1)[number]
 
+    def answers(self, check: str, subject: Subject) -> Answers:
+        """Say where the reference's answers are kept. Only a stock release may add to them, since
+        a plug-in or an edit could have patched torch under the reference."""
+        name = digest([self.key, host_digest(), subject.device, subject.dtype, check])
+        is_stock = subject.build.package.parents[1] == cache_folder("releases")
+        return Answers(str(cache_folder("answers") / name), is_stock and not subject.plugin)
+
     def check(self, name: str) -> "Check":
         from tconform.checking.checks import all_checks  # imports torch
 
@@ -126,4 +136,4 @@ class Cases:
         from tconform.checking import sampling
 
         case = sampling.draw(self.check(check), self.seed, number)
-        return Drawn(encoding.to_json(case), frozenset(encoding.traits(case)))
+        return Drawn(encoding.to_json(case), traits(case))

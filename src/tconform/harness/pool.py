@@ -101,8 +101,9 @@ class Pool:
 
     def _do(self, worker: Worker, job: Job, cases: Cases) -> list[CaseResult] | Unusable:
         drawn = cases.first(job.check, job.numbers[-1] + 1)
+        answers = cases.answers(job.check, job.subject)
         try:
-            return worker.run(job.check, [drawn[number].json for number in job.numbers])
+            return worker.run(job.check, [drawn[n].json for n in job.numbers], answers=answers)
         except Unusable as failure:
             return failure
         finally:

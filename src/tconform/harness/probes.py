@@ -38,10 +38,11 @@ class ScriptProbe:
 
     script: Path
     time_limit: int
+    preloaded: bool = False  # quicker, but a user's script may mean to be the first to import torch
 
     def __call__(self, subject: Subject) -> Answer:
         launch = subject.launch(self.time_limit)
-        process = Process("tconform.subject.launch", launch, str(self.script))
+        process = Process(launch, str(self.script), preloaded=self.preloaded)
         try:
             code = process.wait(launch.start_limit)
         finally:

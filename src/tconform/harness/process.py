@@ -2,32 +2,24 @@
 
 import os
 import signal
-import subprocess
-import sys
+import socket
 import tempfile
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from multiprocessing import Pipe
 from pathlib import Path
 from typing import ClassVar
 
 import msgspec
 
 from tconform.errors import without_credentials
+from tconform.harness import nurseries
 from tconform.harness.builds import Build
-from tconform.protocol import Launch
+from tconform.protocol import Launch, Order, Stock
 
 OUTPUT_LIMIT = 256 * 2**20
 KEPT_OUTPUT = 4096
-ENVIRONMENT = {
-    "HF_HUB_OFFLINE": "1",
-    "TORCHDYNAMO_DISABLE": "1",
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "PYTHONHASHSEED": "0",
-    "PYTHONDONTWRITEBYTECODE": "",
-    "PYTHONOPTIMIZE": "",
-}
 
 
 @dataclass(frozen=True)
@@ -56,16 +48,6 @@ class Subject:
         )
 
 
-def command(module: str, launch: Launch, *arguments: str) -> list[str]:
-    # -P keeps the working folder, which may hold a transformers, off the path.
-    return [sys.executable, "-P", "-m", module, msgspec.json.encode(launch).decode(), *arguments]
-
-
-def environment(launch: Launch) -> dict[str, str]:
-    path = filter(None, [*launch.own_folders, os.environ.get("PYTHONPATH")])
-    return os.environ | ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(path)}
-
-
 def interrupt(*_: object) -> None:
     """Handle Ctrl-C by ending every process, so that no thread is left waiting for one."""
     Process.interrupted = True
@@ -78,19 +60,19 @@ class Process:
     running: ClassVar[set["Process"]] = set()
     interrupted = False
 
-    def __init__(self, module: str, launch: Launch, argument: str, inherits: tuple[int, ...] = ()):
+    def __init__(self, launch: Launch, script: str | None = None, *, preloaded: bool):
+        """Start a worker, or else the script. If `preloaded`, it finds torch imported."""
         if self.interrupted:
             raise KeyboardInterrupt
         self._scratch = tempfile.TemporaryDirectory(prefix="tconform-", ignore_cleanup_errors=True)
-        self._process = subprocess.Popen(
-            command(module, launch, argument),
-            env=environment(launch) | {"TMPDIR": self._scratch.name},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            pass_fds=inherits,
-            start_new_session=True,
-        )
+        self._line, their_line = Pipe()
+        self.channel, their_channel = Pipe()
+        self._output, their_output = os.pipe()
+        self._exit_code: int | None = None
+        stock = Stock(tuple(launch.own_folders[1:]), launch.shares_host, preloaded)
+        self._line.send_bytes(msgspec.json.encode(Order(launch, self._scratch.name, script)))
+        with their_line, their_channel, os.fdopen(their_output, "wb"):
+            nurseries.fork(stock, [their_line.fileno(), their_channel.fileno(), their_output])
         self.running.add(self)
         self.printed, self._tail = 0, b""
         self._drain = threading.Thread(target=self._read_output, daemon=True)
@@ -107,25 +89,29 @@ class Process:
 
     def wait(self, seconds: float) -> int | None:
         """Return the exit code, or None if the process is still running after so long."""
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(seconds)
-        return self._process.returncode
+        if self._exit_code is None and self._line.poll(seconds):
+            try:
+                self._exit_code = int(self._line.recv_bytes())
+            except (EOFError, OSError):
+                self._exit_code = -signal.SIGKILL
+        return self._exit_code
 
     def kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        """Cut the line, at which the guard at its other end kills the process."""
+        with suppress(OSError), socket.socket(fileno=os.dup(self._line.fileno())) as line:
+            line.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self.kill()
         self.running.discard(self)
-        self._process.wait()
         self._drain.join(5)
+        self._line.close()
+        self.channel.close()
         self._scratch.cleanup()
 
     def _read_output(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as output:
-            while chunk := os.read(output.fileno(), 2**16):
+        with os.fdopen(self._output, "rb", buffering=0) as output:
+            while chunk := output.read(2**16):
                 self.printed += len(chunk)
                 self._tail = (self._tail + chunk)[-KEPT_OUTPUT:]
                 if self.flooded:

@@ -3,7 +3,6 @@
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
-from multiprocessing import Pipe
 
 import msgspec
 
@@ -11,6 +10,7 @@ from tconform.errors import Unusable
 from tconform.harness.process import OUTPUT_LIMIT, Process, Subject
 from tconform.outcomes import ENDING, CaseResult, Outcome
 from tconform.protocol import (
+    Answers,
     Ended,
     Function,
     Observe,
@@ -45,19 +45,23 @@ class Worker:
         self.ready: Ready | None = None
 
     def run(
-        self, check: str, cases: list[str], transplants: Sequence[tuple[Function, str]] = ()
+        self,
+        check: str,
+        cases: list[str],
+        transplants: Sequence[tuple[Function, str]] = (),
+        answers: Answers | None = None,
     ) -> list[CaseResult]:
         """Run the cases. If the worker is lost, that crash stands for all that are left."""
         results: list[CaseResult] = []
         try:
-            self._send(Run(check, cases, list(transplants)))
+            self._send(Run(check, cases, list(transplants), answers))
             while len(results) < len(cases):
                 reply = self._receive(self._launch.limit_for(check))
                 assert isinstance(reply, Ran)
                 results.append(reply.result)
                 if reply.result.poisoned:
                     self.close()
-                    return results + self.run(check, cases[len(results) :], transplants)
+                    return results + self.run(check, cases[len(results) :], transplants, answers)
         except _Lost as loss:
             results += [_crash(loss)] * (len(cases) - len(results))
         return results
@@ -95,12 +99,8 @@ class Worker:
             return
         if self._retired:
             raise Unusable("the run was stopped")
-        self._connection, theirs = Pipe()
-        with theirs:
-            descriptor = theirs.fileno()
-            self._process = Process(
-                "tconform.subject.worker", self._launch, str(descriptor), (descriptor,)
-            )
+        # Importing torch may already touch the GPU, which no fork could then use.
+        self._process = Process(self._launch, preloaded=self._launch.device == "cpu")
         try:
             reply = self._receive(self._launch.start_limit)
         except _Lost as loss:
@@ -120,7 +120,6 @@ class Worker:
         process, self._process = self._process, None
         if process:
             process.close()
-            self._connection.close()
 
     def _send(self, request: Request) -> None:
         self.start()
@@ -128,16 +127,16 @@ class Worker:
         self._process.printed = 0
         self._requests += 1
         with suppress(OSError):  # the reply that does not come tells why
-            self._connection.send_bytes(msgspec.json.encode((self._requests, request)))
+            self._process.channel.send_bytes(msgspec.json.encode((self._requests, request)))
 
     def _receive(self, limit: int) -> Reply:
         process = self._process
         assert process
         try:
-            if not self._connection.poll(limit + GRACE):
+            if not process.channel.poll(limit + GRACE):
                 self.close()
                 raise _Lost(_ending(-signal.SIGALRM, limit))
-            answers, reply = _REPLIES.decode(self._connection.recv_bytes())
+            answers, reply = _REPLIES.decode(process.channel.recv_bytes())
         except (EOFError, OSError):
             code = process.wait(GRACE) or 0
             self.close()

@@ -67,7 +67,7 @@ class Generator:
         if rules.stop_after:
             length = prompt.length * self.case.gives_ids + rules.stop_after
             inputs["stopping_criteria"] = call(generation.stopping_at, length, into="criteria")
-        if self.case.seed:
+        if rules.do_sample:
             inputs["seed"] = self.case.seed
         if cache is not None:
             inputs["cache"] = cache

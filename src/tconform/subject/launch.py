@@ -9,7 +9,6 @@ import importlib.machinery
 import marshal
 import os
 import runpy
-import signal
 import sys
 import traceback
 import types
@@ -47,12 +46,7 @@ class SharedBytecodeLoader(importlib.machinery.SourceFileLoader):
 
 
 def import_subject(launch: Launch) -> None:
-    if launch.own_folders:
-        _use_overlay(tuple(launch.own_folders))
-    if launch.own_folders and not launch.shares_host:
-        for name in INTEGRATIONS.split():
-            if not any(Path(folder, name).exists() for folder in launch.own_folders):
-                sys.modules[name] = None  # type: ignore[assignment]
+    use_overlay(tuple(launch.own_folders), shares_host=launch.shares_host)
     if launch.substituted:  # the release would refuse the dependencies that stand in for its own
         check = types.ModuleType("transformers.dependency_versions_check")
         vars(check)["dep_version_check"] = lambda *_args, **_kwargs: None
@@ -70,7 +64,11 @@ def import_subject(launch: Launch) -> None:
         owners.setdefault("flash_attn", ["tconform-stand-in"])
 
 
-def _use_overlay(folders: tuple[str, ...]) -> None:
+def use_overlay(folders: tuple[str, ...], *, shares_host: bool) -> None:
+    if folders and not shares_host:
+        for name in INTEGRATIONS.split():
+            if not any(Path(folder, name).exists() for folder in folders):
+                sys.modules[name] = None  # type: ignore[assignment]
     finder_for = importlib.machinery.FileFinder.path_hook(
         (importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES),
         (SharedBytecodeLoader, importlib.machinery.SOURCE_SUFFIXES),
@@ -86,7 +84,6 @@ def _use_overlay(folders: tuple[str, ...]) -> None:
 
 
 def run_script(launch: Launch, script: str, *arguments: str) -> None:
-    signal.alarm(launch.start_limit and launch.start_limit + 5)  # should the harness be killed
     try:
         import_subject(launch)
     except (Exception, SystemExit):  # noqa: BLE001 - the script is not to blame for this build

@@ -3,7 +3,7 @@
 import logging
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 import torch
@@ -11,6 +11,7 @@ import transformers
 
 from tconform.cases.encoding import from_json
 from tconform.cases.prompts import Case
+from tconform.checking import answers
 from tconform.checking.checks import all_checks
 from tconform.checking.record import Record
 from tconform.checking.run import new_record, run_case
@@ -51,7 +52,11 @@ class Service:
     def answer(self, request: Request) -> Iterator[Reply]:
         match request:
             case Run():
-                with functions.transplanted(Path(self.launch.package), request.transplants):
+                kept = request.answers
+                with (
+                    functions.transplanted(Path(self.launch.package), request.transplants),
+                    answers.kept_in(Path(kept.file), adds=kept.adds) if kept else nullcontext(),
+                ):
                     for case in request.cases:
                         yield Ran(self._run(request.check, case, self._record()))
                         if self.spent:

@@ -7,7 +7,6 @@ next to nothing. CUDA does not survive a fork: there it serves directly.
 import gc
 import os
 import signal
-import sys
 import warnings
 from multiprocessing.connection import Connection
 
@@ -16,10 +15,11 @@ import msgspec
 from tconform.protocol import Ended, Launch, Ready, Reply, Request
 from tconform.subject.launch import import_subject
 
+GARBAGE_THRESHOLD = 20_000  # one model is thousands of objects
 _REQUESTS: msgspec.json.Decoder[tuple[int, Request]] = msgspec.json.Decoder(tuple[int, Request])
 
 
-def main(launch: Launch, connection: Connection) -> None:
+def serve(launch: Launch, connection: Connection) -> None:
     def send(reply: Reply, answers: int | None = None) -> None:
         connection.send_bytes(msgspec.json.encode((answers, reply)))
 
@@ -37,6 +37,7 @@ def main(launch: Launch, connection: Connection) -> None:
     send(Ready(str(torch.__version__), hardware))
     signal.alarm(0)
     gc.freeze()
+    gc.set_threshold(GARBAGE_THRESHOLD)
     gc.enable()
 
     while launch.device == "cpu" and (child := os.fork()):
@@ -45,8 +46,7 @@ def main(launch: Launch, connection: Connection) -> None:
         number, request = _REQUESTS.decode(connection.recv_bytes())
         for reply in service.answer(request):
             send(reply, number)
+        # Some releases collect garbage for every model that they load. Spare them what lasts.
+        gc.collect()
+        gc.freeze()
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main(msgspec.json.decode(sys.argv[1], type=Launch), Connection(int(sys.argv[2])))

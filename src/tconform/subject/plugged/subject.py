@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from tconform.cases.caches import CacheKind
-from tconform.cases.encoding import traits
 from tconform.cases.prompts import Case, Prompt
 from tconform.checking.record import RECORD
 from tconform.checking.script import literal
 from tconform.checking.traced import Traced, Unsupported, call, unsupported_on, unwrap
 from tconform.model.config import config_for
 from tconform.model.description import Model
+from tconform.model.traits import traits
 from tconform.outcomes import STAND_IN, Outcome
 from tconform.paths import STAND_INS
 from tconform.subject.features import probe_of
@@ -161,8 +161,8 @@ class PluggedSubject(Subject):
             _note_inert(
                 name, self.patches.why_inert(description, unwrap(self.plugin), unwrap(loaded.model))
             )
-            stand_in = sys.modules.get("flash_attn")
-            if stand_in and STAND_INS in Path(stand_in.__file__ or "").parents:
+            parts = (part for name, part in sys.modules.items() if name.startswith("flash_attn."))
+            if any(STAND_INS in Path(part.__file__ or "").parents for part in parts):
                 record.add(Outcome(STAND_IN, "pass"))
         call(plugins.leave, loaded)
 

@@ -8,8 +8,9 @@ import transformers
 from tconform.subject.portable.models import cache_keyword
 
 
-def generate(model: Any, seed: int = 0, cache: Any = None, **options: Any) -> Any:
-    torch.manual_seed(seed)
+def generate(model: Any, seed: int | None = None, cache: Any = None, **options: Any) -> Any:
+    if seed is not None:
+        torch.manual_seed(seed)
     if cache is not None:
         options[cache_keyword(model)] = cache
     return model.generate(**options)

@@ -13,7 +13,8 @@ def with_backend(model: Any, backend: str, **inputs: Any) -> dict[str, Any]:
     allowed = getattr(SDPBackend, "MATH" if backend == "math" else f"{backend.upper()}_ATTENTION")
     with sdpa_kernel(allowed), torch.autograd.profiler.profile() as profile:
         logits = model(**inputs).logits
-    names = {event.name for event in profile.function_events if "_scaled_dot_product" in event.name}
+    ran: Any = profile.kineto_results
+    names = {event.name() for event in ran.events() if "_scaled_dot_product" in event.name()}
     kinds = ("math", "flash", "efficient", "cudnn")
     return {"logits": logits, "kernels": [kind for kind in kinds if any(kind in n for n in names)]}
 
