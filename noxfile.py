@@ -104,6 +104,19 @@ def wheelhouse(session: nox.Session) -> None:
 
 
 @nox.session
+def history(session: nox.Session) -> None:
+    """Run every release, and remake reports/history.json."""
+    tconform(session, "history")
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Time the commands, and compare with the targets: nox -s bench -- --repo ../transformers"""
+    install_group(session, "bench")
+    tconform(session, "bench")
+
+
+@nox.session
 def faults(session: nox.Session) -> None:
     """Test the suites against planted faults and harmless refactors."""
     tconform(session, "faults")

@@ -12,7 +12,7 @@ from tconform.checking.checks import each
 from tconform.checking.compare import assert_conforms, assert_equal
 from tconform.checking.traced import call, may_refuse, where_offered
 from tconform.model.config import config_for, documented_defaults
-from tconform.model.families import EVERY
+from tconform.model.families import EVERY, FAMILIES
 from tconform.model.reading import flat_config
 
 STALE_BUFFER = "model.layers.0.self_attn.rotary_emb.inv_freq"
@@ -83,6 +83,19 @@ def test_what_is_saved_means_the_same(subject, case):
     assert_logits("logits after loading", loaded, case)
     for name, value in settings.items():
         assert_equal(f"setting {name}", getattr(loaded.module.generation_config, name), value)
+
+
+@each(family=EVERY, weight=0.4)
+@given(case=checkpoints.unmodelled_configs())
+def test_any_config_survives_saving(subject, case):
+    """A config comes back from its file as it was, also with options that the reference lacks
+    (the docs of `save_pretrained`)."""
+    subject.prepare(case.model)
+    options = FAMILIES[case.model.family].unmodelled
+    config = subject.new_config(case.model, **options)
+    keys = [*config_for(case.model), *options]
+    changed = call(subject.checkpoints.changed_by_saving, config, keys, into="changed")
+    assert_equal("options that changed", changed, {})
 
 
 @each(family=EVERY, weight=0.8)

@@ -124,6 +124,16 @@ def assert_continues(subject, model, case, output, expected):
         assert_conforms(name, scores, oracle.run(case.model, so_far).logits[:, -1])
 
 
+@each(family=EVERY, scaling=["longrope"], weight=0.6)
+@given(case=generation.switching_generations())
+def test_decoding_starts_over_at_the_switch(subject, case):
+    """Past the trained length, every token is turned by LongRoPE's long factors (Ding et al. 2024).
+    Phi-3's `generate` promises to drop the keys that were made with the short ones."""
+    model = subject.build(case.model)
+    output = subject.generator(model, case)(case.prompt)
+    assert_steps(subject, model, case, output, oracle.generate(case))
+
+
 @each(family=EVERY, weight=0.1)
 @given(case=generation.assisted_chains())
 def test_assisted_sampling_keeps_the_distribution(subject, case):

@@ -9,7 +9,8 @@ from tconform.checking import oracle
 from tconform.checking.checks import each
 from tconform.checking.compare import assert_at_least, assert_conforms
 from tconform.checking.traced import call, where_offered
-from tconform.model.families import EVERY
+from tconform.model.families import EVERY, ROUTED
+from tconform.reference.decoder import balancing_loss
 
 
 def train(subject, model, case):
@@ -68,6 +69,19 @@ def test_checkpointing_changes_nothing(subject, case):
     for name in oracle.weights(case.model):
         if not (case.frozen_embeddings and "embed" in name):
             assert_gradient(model, name, recomputed, plain.get(name))
+
+
+@each(family=ROUTED)
+@given(case=training.routed_steps())
+def test_the_balancing_loss_follows_its_paper(subject, case):
+    """The router's logits are returned as they are, and the loss that spreads the real tokens over
+    the experts is the Switch Transformer's (Fedus et al. 2021)."""
+    model, expected = subject.build(case.model), oracle.run(case.model, case.prompt)
+    output = model.run(case.prompt, output_router_logits=True)
+    merits, real = expected.merits[0].flatten(end_dim=1), expected.real.flatten()
+    assert_conforms("router logits", output.router_logits[0], merits, where=real)
+    loss = balancing_loss(merits[real], case.model.active_experts)
+    assert_conforms("balancing loss", output.aux_loss, loss)
 
 
 @each(family=EVERY, weight=0.3)

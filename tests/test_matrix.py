@@ -1,6 +1,7 @@
 """The matrix, on real releases."""
 
 import json
+import resource
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tconform.paths import FIXTURES
+from tconform.paths import FIXTURES, cache_folder
 
 EVICTING = "cache/sink_equals_the_kept_tokens[{}-eager-generate]"
 
@@ -185,6 +186,51 @@ def test_an_interrupt_leaves_no_worker_and_no_report(tmp_path, how):
         run.kill()
     wait_until(lambda: not workers())
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_full_disk_spoils_no_report_and_the_next_run_goes_on(tconform, tmp_path):
+    def reports():
+        return {file.name: file.read_bytes() for file in (tmp_path / "reports/latest").iterdir()}
+
+    def leave_little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    few, more = (("matrix", "4.43.4", "-k", k) for k in ("forward/ and opt", "forward/"))
+    assert tconform(*few).code == 0
+    before = reports()
+    for arguments in (more, (*more, "--fresh")):
+        command = [sys.executable, "-m", "tconform", *arguments]
+        full = subprocess.run(
+            command, cwd=tmp_path, preexec_fn=leave_little_room, capture_output=True, text=True
+        )
+        assert (full.returncode, len(full.stderr.splitlines())) == (2, 1), full.stderr
+        assert reports() == before
+    wait_until(lambda: not any(_runs_in(p, tmp_path) for p in Path("/proc").glob("[0-9]*")))
+    assert len(tconform(*more).statuses("4.43.4")) == 8
+
+
+def test_kept_answers_change_no_outcome_and_only_a_release_adds_to_them(tconform, tree, tmp_path):
+    cache = tmp_path / "cache/tconform"
+    cache.mkdir(parents=True)
+    for part in ("releases", "dependencies", "bytecode", "blobs"):
+        (cache / part).symlink_to(cache_folder(part))
+
+    def checks(spec):
+        options = (
+            "-k",
+            "qwen2-beam or 4d_mask and qwen2",
+            "--dtype",
+            "float32,bfloat16",
+            "--fresh",
+        )
+        run = tconform("matrix", spec, *options, TCONFORM_CACHE=str(cache.parent))
+        return [subject["checks"] for subject in run.results["subjects"]]
+
+    computed = checks(tree.folder)
+    assert list((cache / "answers").iterdir()) == []
+    assert checks("4.43.4") == computed
+    assert len(list((cache / "answers").iterdir())) == 6
+    assert checks(tree.folder) == computed
 
 
 def _runs_in(process, folder):

@@ -13,7 +13,13 @@ from tconform.checking.tolerance import FLOORS
 from tconform.model.description import Model, Rope
 from tconform.model.families import EVERY, FAMILIES
 from tconform.reference import rope
-from tconform.reference.decoder import ACTIVATIONS, Decoder, causal_mask, next_token_loss
+from tconform.reference.decoder import (
+    ACTIVATIONS,
+    Decoder,
+    balancing_loss,
+    causal_mask,
+    next_token_loss,
+)
 from tconform.reference.weights import seeded_weight
 
 SIZES = {
@@ -35,6 +41,12 @@ def model_of(family="llama", **fields):
 def speeds(kind, length=1, limit=64, **parameters):
     scaling = Rope(kind=kind, spelling="rope_type", **parameters)
     return rope.frequencies(model_of(rope=scaling, max_positions=limit), length).tolist()
+
+
+def test_the_balancing_loss_is_one_when_even_and_grows_with_crowding():
+    even, crowded = 50 * torch.eye(4).double(), 50 * torch.eye(4).double()[[0, 0, 0, 0]]
+    assert balancing_loss(even, 1).item() == pytest.approx(1)
+    assert balancing_loss(crowded, 1).item() == pytest.approx(4)
 
 
 def test_a_one_layer_llama_worked_by_hand():

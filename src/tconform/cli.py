@@ -16,6 +16,7 @@ from tconform.paths import user_path
 from tconform.profiles import PROFILES
 
 EXAMPLES = """examples:
+  tconform advise 4.44 4.57                 what does this upgrade fix and break?
   tconform matrix 4.42 4.43                 what changed between two releases?
   tconform matrix 4.42..4.46 -k sink        one topic over a range of minors
   tconform gate ../transformers             does my checkout break anything?
@@ -91,7 +92,16 @@ def parser() -> Parser:
     repro.add_argument("--good", metavar="SPEC", help="a build on which the script must pass")
     repro.add_argument("--issue", default="", metavar="TEXT", help="part of a known issue's title")
     repro.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: print it")
+    repro.add_argument(
+        "--every-issue", type=Path, metavar="DIR", help="a script for each known issue that shows"
+    )
     _add_running(repro, "full")
+
+    advise = command("advise", "say which faults a release has, or what an upgrade changes")
+    advise.add_argument("release", metavar="RELEASE", help="a release, `latest` or `installed`")
+    advise.add_argument("upgrade", nargs="?", metavar="UPGRADE", help="the release to move to")
+    _add_family(advise)
+    _add_config(advise)
 
     trace = command("trace", "show what attention receives, side by side across builds")
     _add_specs(trace)
@@ -137,6 +147,16 @@ def parser() -> Parser:
     wheelhouse.add_argument(
         "--platform", action="append", metavar="TAG", help="as for pip download"
     )
+
+    history = command("history", "run every release, and write what `advise` answers from")
+    history.add_argument("releases", nargs="*", metavar="SPEC", help="default: every release")
+    _add_out(history, "reports")
+    _add_running(history, "full")
+
+    bench = command("bench", "time the commands, and compare with the targets")
+    bench.add_argument("names", nargs="*", metavar="PART", help="default: all")
+    bench.add_argument("--repo", type=_folder, metavar="PATH", help="a clone of transformers")
+    bench.add_argument("--faults", type=_positive, metavar="N", help="time only N of the faults")
 
     faults = command("faults", "test the suites against planted faults and harmless refactors")
     faults.add_argument("names", nargs="*", metavar="NAME", help="edits or groups; default: all")
@@ -195,7 +215,7 @@ def _add_running(command: Parser, profile: str) -> None:
     )
     add("--plugin", type=Path, metavar="FILE", help="load every model through this")
     add("--with", dest="extras", action="append", metavar="REQUIREMENT", help="or a file of them")
-    add("--config", metavar="PATH", help="your own model: a config.json, its folder or a Hub id")
+    _add_config(command)
     add("--fresh", action="store_true", help="reuse no results")
     add(
         "--time-limit",
@@ -209,7 +229,17 @@ def _add_running(command: Parser, profile: str) -> None:
 
 def _add_selection(command: Parser) -> None:
     command.add_argument("-k", metavar="EXPR", help="select checks by id, as pytest does")
+    _add_family(command)
+
+
+def _add_family(command: Parser) -> None:
     command.add_argument("--family", type=_list(str.lower), action="extend", metavar="NAME")
+
+
+def _add_config(command: Parser) -> None:
+    command.add_argument(
+        "--config", metavar="PATH", help="your own model: a config.json, its folder or a Hub id"
+    )
 
 
 def _add_wheelhouse(command: Parser) -> None:

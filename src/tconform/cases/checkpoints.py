@@ -72,6 +72,14 @@ def configured_models(d: Draw) -> Case:
 
 
 @strategy
+def unmodelled_configs(d: Draw) -> Case:
+    if not FAMILIES[d.fixed["family"]].unmodelled:
+        raise DoesNotApply
+    model, prompt = _configured(d, scaled=False)
+    return Case(model=model, prompt=prompt)
+
+
+@strategy
 def late_options(d: Draw) -> LateOption:
     model = tiny_model(d, scaled=False, window="none", rarity=20, layers=1, activation="gelu")
     if model.source:

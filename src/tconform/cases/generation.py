@@ -6,10 +6,11 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from tconform.cases.caches import CacheKind
-from tconform.cases.draw import Draw, strategy
-from tconform.cases.models import tiny_model
+from tconform.cases.draw import DoesNotApply, Draw, strategy
+from tconform.cases.models import tiny_model, with_scaling
 from tconform.cases.prompts import PAD, Case, Prompt, padded, plain_prompt, tokens
 from tconform.model.description import Model
+from tconform.model.families import FAMILIES
 from tconform.model.rules import Rules
 
 MODES = ("greedy", "sample", "beam", "assisted", "lookup", "contrastive", "chunked")
@@ -256,6 +257,19 @@ def _processors(
             "exponential_decay_length_penalty": lambda: (d.between(0, 2), 1.5),
         }
     return {name: value() for name, value in drawn.items() if d.one_in(rarity)}
+
+
+@strategy
+def switching_generations(d: Draw) -> Generation:
+    """Draw a prompt within the trained length, and enough new tokens to go past it."""
+    if not FAMILIES[d.fixed["family"]].recomputes_at_the_switch:
+        raise DoesNotApply
+    model = with_scaling(d, tiny_model(d, scaled=False, layers=2), "longrope")
+    room = d.between(0, 2)
+    prompt = Prompt(tokens=tokens(d, model, d.between(1, 2), model.trained_length - room))
+    return Generation(
+        model=model, prompt=prompt, rules=Rules(max_new_tokens=room + 3, pad_token_id=PAD)
+    )
 
 
 @strategy

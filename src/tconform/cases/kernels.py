@@ -22,8 +22,10 @@ class KernelRun(Case, frozen=True, kw_only=True):
 def kernel_runs(d: Draw) -> KernelRun:
     backend = d.fixed.get("backend")
     model = tiny_model(d, scaled=False, layers=3 if d.fixed.get("cache") == "offloaded" else 2)
-    if not model.source:  # the narrowest head that every kernel takes
-        model = replace(model, head_dim=16, hidden=16 * model.heads)
+    if not model.source:
+        # The narrowest head that each kernel takes. At 16, torch's own flex for the CPU is wrong.
+        width = 32 if model.attention == "flex_attention" else 16
+        model = replace(model, head_dim=width, hidden=width * model.heads)
     if backend:
         model = replace(model, attention="sdpa")
     if model.attention == "flash_attention_2":  # which has no float32 kernel

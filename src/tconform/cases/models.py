@@ -45,7 +45,7 @@ def tiny_model(
     }
     for option in family.options.values():
         if option.draw and d.one_in(2 if "theta" in option.fields else rarity):
-            fields |= dict.fromkeys(option.fields, d.pick(option.draw))
+            fields |= dict.fromkeys(option.fields, d.pick(option.draw + (None,) * option.nullable))
     if family.has("window"):
         fields |= _window(d, family, fields["layers"], window)
     if fields.get("rotary_share", 1) < 1:  # a whole number of planes, and more than one

@@ -34,7 +34,7 @@ class Step(Case, frozen=True, kw_only=True):
 
 
 def _step(d: Draw, rates: dict[str, Any]) -> Step:
-    rates = dict.fromkeys(DROPOUTS, 0.0) | rates
+    rates = dict.fromkeys([*DROPOUTS, "router_jitter"], 0.0) | rates
     model = tiny_model(d, **rates)
     prompt = rich_prompt(d, model, sides=("right", "left"), shortest=3, longest=8)
     # The first row stays whole, so that there is always something to learn.
@@ -81,3 +81,12 @@ def training_steps(d: Draw) -> Step:
 def checkpointed_steps(d: Draw) -> Step:
     step = _step(d, {name: 0.3 for name in _dropouts(d) if name != "layer_dropout" and d.one_in(2)})
     return replace(step, reentrant=d.fixed["kind"] == "reentrant", frozen_embeddings=d.one_in(4))
+
+
+@strategy
+def routed_steps(d: Draw) -> Step:
+    # With one layer, it does not matter whether layers are balanced each alone or all together.
+    step = _step(d, {"layers": 1})
+    if step.model.source:
+        return step
+    return replace(step, model=replace(step.model, active_experts=d.between(1, 3)))

@@ -4,7 +4,7 @@ import hashlib
 import io
 import pickle
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,7 +31,8 @@ def kept_in(file: Path, *, adds: bool) -> Iterator[None]:
     finally:
         _KEPT.reset(token)
     if adds and len(kept) > count:
-        write_whole(file, pickle.dumps(kept))
+        with suppress(OSError):  # a full disk must not look like a death of the subject
+            write_whole(file, pickle.dumps(kept))
 
 
 def are_kept() -> bool:

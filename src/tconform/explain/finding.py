@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from tconform import ledger
 from tconform.cases import encoding
 from tconform.cases.prompts import Case
 from tconform.checking import sampling
@@ -15,6 +16,7 @@ from tconform.explain.words import describe
 from tconform.harness.catalog import Cases
 from tconform.harness.diff import signature
 from tconform.harness.worker import Worker, hung
+from tconform.model.traits import traits
 from tconform.outcomes import ENDING, CaseResult, Outcome
 from tconform.protocol import Contrast, Function, Observed
 from tconform.results import SIGNATURE, Difference, Explanation, Suspect
@@ -28,6 +30,7 @@ class Investigation:
     cases: Cases
     bad: Worker
     good: Worker | None
+    issue: str | None = None  # with no good build, this keeps shrinking from another known issue
 
     def explain(self) -> Explanation:
         found, check = self.found, self.cases.check(self.found.check)
@@ -81,6 +84,10 @@ class Investigation:
                 for o in alike
                 if _shape(o.comparison) == _shape(found.comparison) and o.error >= least
             ]
+        if self.issue:
+            where = (self.bad.subject.build.version, found.check, traits(encoding.from_json(case)))
+            issues = ((outcome, ledger.explanation(*where, outcome)) for outcome in alike)
+            alike = [outcome for outcome, issue in issues if issue and issue.title == self.issue]
         if not alike or not self.good:
             return alike[0].comparison if alike else None
         (before,) = self.good.run(found.check, [case])

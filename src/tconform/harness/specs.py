@@ -68,7 +68,7 @@ def parse(texts: Iterable[str], index: Index, *, every_patch: bool = False) -> l
     for word in words:
         if ends := re.fullmatch(r"([^/]*\d)\s*\.\.\s*([^/]+)", word):
             specs += map(Release, _range(ends[1], ends[2], index, every_patch))
-        elif every_patch and (minor := _version(word)) and len(minor.release) == 2:
+        elif every_patch and (minor := version_in(word)) and len(minor.release) == 2:
             specs += map(Release, _range(word, word, index, every_patch))
         else:
             specs.append(_single(word, index))
@@ -102,7 +102,7 @@ def _single(word: str, index: Index) -> Spec:
         if not parts:
             raise Unusable(f"{word!r} is not of the form git+URL@REF")
         return Remote(without_credentials(word), parts[1], parts[2] or "HEAD")
-    if version := _version(word):
+    if version := version_in(word):
         return Release(_release(version, index))
     path = user_path(word).absolute()
     if path.is_file() and path.suffix == ".whl":
@@ -122,7 +122,7 @@ def _package_in(folder: Path) -> Path:
     raise Unusable(f"{folder} holds neither transformers/ nor src/transformers/")
 
 
-def _version(word: str) -> Version | None:
+def version_in(word: str) -> Version | None:
     bare = re.sub(r"^(transformers\s*)?==\s*|\.[*x]$", "", word.strip(), flags=re.IGNORECASE)
     try:
         return Version(bare)
@@ -165,7 +165,7 @@ def _range(first: str, last: str, index: Index, every_patch: bool) -> list[Versi
     if not (isinstance(older, Release) and isinstance(newer, Release)):
         raise Unusable(f"both ends of {first}..{last} must be releases")
     low, high = older.version, newer.version
-    start = _version(first) or low  # a minor at the start stands for its first patch
+    start = version_in(first) or low  # a minor at the start stands for its first patch
     if start > high:
         raise Unusable(f"the range {first}..{last} is reversed; write {last}..{first}")
     low = min(low, high)

@@ -91,6 +91,7 @@ class Model(Data, frozen=True, kw_only=True):
     attention_dropout: float = 0.0
     residual_dropout: float = 0.0
     layer_dropout: float = 0.0
+    router_jitter: float = 0.0  # like the dropouts, only in training
 
     # The user's own config, shrunk, as JSON. The subject is given it in that spelling.
     source: str | None = None

@@ -16,6 +16,7 @@ class Option(Struct, frozen=True, forbid_unknown_fields=True):
     fields: tuple[str, ...]  # the fields of our description that it sets
     default: Any = UNSET  # as documented; a key without one is always written
     draw: tuple[Any, ...] = ()  # other values worth trying
+    nullable: bool = False  # null is worth trying too
 
 
 class Layout(Struct, frozen=True, forbid_unknown_fields=True):
@@ -41,11 +42,13 @@ class Family(Struct, frozen=True, forbid_unknown_fields=True):
     options: dict[str, Option]
     fixed: dict[str, Any] = {}  # fields of our description
     absent: dict[str, int] = {}  # what a config means by leaving out a key that we always write
+    unmodelled: dict[str, Any] = {}  # options that the reference lacks, at values worth trying
     scalings: tuple[RopeKind, ...] = ()
     model_type: str | None = None  # if it is not the family's name
     usual: bool = False  # checked unless --family says otherwise
     needs_a_window: bool = False  # its window may be wide, but never null
     trained_length_at_top: bool = False
+    recomputes_at_the_switch: bool = False  # `generate` starts over when LongRoPE's factors change
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -75,6 +78,7 @@ FAMILIES = {
 EVERY = tuple(FAMILIES)
 USUAL = tuple(name for name, family in FAMILIES.items() if family.usual)
 ROTARY = tuple(name for name, family in FAMILIES.items() if family.has("theta"))
+ROUTED = tuple(name for name, family in FAMILIES.items() if family.has("experts"))
 WINDOWED = tuple(name for name, family in FAMILIES.items() if family.has("window"))
 
 

@@ -15,7 +15,6 @@ BEYOND_THE_REFERENCE: dict[str, Any] = {
     "partial_rotary_factor": 1,
     "use_bidirectional_attention": False,
     "attn_logit_softcapping": None,
-    "router_jitter_noise": 0,
     "output_router_logits": False,
     "is_causal": True,
     "is_encoder_decoder": False,

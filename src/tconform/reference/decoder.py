@@ -36,6 +36,7 @@ class Pass:
     attentions: list[Tensor] = field(default_factory=list)
     keys: list[Tensor] = field(default_factory=list)
     values: list[Tensor] = field(default_factory=list)
+    merits: list[Tensor] = field(default_factory=list)  # of each expert, as the router sees it
     linears: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)  # input and output
     routing_margin: float = math.inf  # how near any real token came to choosing another expert
     kink_margin: float = math.inf  # and to the kink of a ReLU, where the gradient jumps
@@ -176,6 +177,7 @@ class Decoder:
         """Shazeer et al. 2017: a softmax over the router's best few weighs their outputs."""
         model, count = self.model, self.model.active_experts
         merit = self._linear(f"{layer}.{self.names.mlp_router}", x, model.experts)
+        self.out.merits.append(merit)
         ranked = merit.detach().sort(descending=True).values
         if count < model.experts:
             gaps = (ranked[..., count - 1] - ranked[..., count])[self.out.real]
@@ -246,3 +248,10 @@ def next_token_loss(logits: Tensor, labels: Tensor, items: int | None = None) ->
     log_probabilities = logits[:, :-1][counted].log_softmax(-1)
     surprise = -log_probabilities.gather(-1, targets[counted][:, None]).sum()
     return surprise / (items or counted.sum())
+
+
+def balancing_loss(merits: Tensor, chosen: int) -> Tensor:
+    """Fedus et al. 2021: over the experts, the share of tokens sent to each times the mean
+    probability given to it, summed and times their number. `merits` is [token, expert]."""
+    is_sent = merits >= merits.topk(chosen).values[:, -1:]
+    return merits.shape[1] * (is_sent.double().mean(0) * merits.softmax(-1).mean(0)).sum()

@@ -41,10 +41,10 @@ def answer(found: Answer) -> str:
     lines = []
     for span in found.spans:
         releases = span.first if span.first == span.last else f"{span.first} to {span.last}"
-        lines.append(f"- **{_text(releases)}**: {_code(span.cause) if span.fails else span.cause}")
-        lines += [f"  - attention's arguments, {_code(line)}" for line in span.quote[:6]]
+        lines.append(f"- **{_text(releases)}**: {code(span.cause) if span.fails else span.cause}")
+        lines += [f"  - attention's arguments, {code(line)}" for line in span.quote[:6]]
     lines += [
-        f"- On every release, so no regression: {_code(cause)}" for cause in found.everywhere[:5]
+        f"- On every release, so no regression: {code(cause)}" for cause in found.everywhere[:5]
     ]
     if more := found.everywhere[5:]:
         lines.append(f"- On every release: {len(more)} more, in the report")
@@ -58,7 +58,7 @@ def answer(found: Answer) -> str:
             if found.admitted
             else "admits no release that failed here"
         )
-        lines.append(f"- The project's {_code(found.requirement)} {admits}.")
+        lines.append(f"- The project's {code(found.requirement)} {admits}.")
     lines.append(f"- Not tested: {_text('; '.join(found.untested))}.")
     return "\n".join(lines)
 
@@ -109,9 +109,9 @@ def _cause(cause: Cause) -> str:
     if cause.accepted:
         line += f"\n  - Reason: {_text(cause.accepted)}"
     if cause.blocking:
-        line += f"\n  - {_code(cause.example.check)}: {_code(common.symptom(cause))}"
+        line += f"\n  - {code(cause.example.check)}: {code(common.symptom(cause))}"
     if cause.explanation and cause.explanation.suspects:
-        line += f"\n  - First suspect: {_code(cause.explanation.suspects[0].function.name)}"
+        line += f"\n  - First suspect: {code(cause.explanation.suspects[0].function.name)}"
     return line
 
 
@@ -128,7 +128,7 @@ def _bisected(bisected: Bisected) -> str:
             f"- Ran {len(stage.tried)} of {common.counted(stage.builds, stage.unit)}: {verdicts}."
         ]
         lines += [
-            f"- Skipped {_text(n)}: {_code(why)}"
+            f"- Skipped {_text(n)}: {code(why)}"
             for n, verdict, why in stage.tried
             if verdict == "skip"
         ]
@@ -140,7 +140,7 @@ def _bisected(bisected: Bisected) -> str:
     elif said := next(
         (why for _, verdict, why in bisected.stages[-1].tried if verdict == "bad"), ""
     ):
-        blocks.append(f"On a bad build: {_code(said)}")
+        blocks.append(f"On a bad build: {code(said)}")
     return "\n\n".join(blocks)
 
 
@@ -150,12 +150,12 @@ def _explained(explanation: Explanation) -> list[str]:
         _fenced(
             f"{explanation.check}\n{explanation.words}\nResult: {common.said(explanation.failure)}"
         ),
-        f"Leaves the reference in: {_code(explanation.departure)}",
+        f"Leaves the reference in: {code(explanation.departure)}",
     ]
     if explanation.suspects:
         ranked = enumerate(explanation.suspects[:5], start=1)
         lines = [
-            f"{n}. {_code(s.function.name)} in {_code(s.function.file)}: {s.evidence}"
+            f"{n}. {code(s.function.name)} in {code(s.function.file)}: {s.evidence}"
             for n, s in ranked
         ]
         diff = "\n".join(explanation.suspects[0].diff.splitlines()[:MOST_DIFF_LINES])
@@ -172,7 +172,7 @@ def _text(text: str) -> str:
     return re.sub(r"(@|:(?=//)|(?<=www)\.)", "\\1\u200b", escaped)
 
 
-def _code(text: str) -> str:
+def code(text: str) -> str:
     one_line = " ".join(common.printable(text).split())
     ticks = "`" * (_longest_ticks(one_line) + 1)
     return f"{ticks} {one_line} {ticks}" if "`" in one_line else f"`{one_line}`"

@@ -7,7 +7,6 @@ import _imp
 import hashlib
 import importlib.machinery
 import marshal
-import os
 import runpy
 import sys
 import traceback
@@ -17,6 +16,7 @@ from typing import Any
 
 import msgspec
 
+from tconform.files import write_whole
 from tconform.paths import STAND_INS, cache_folder
 from tconform.protocol import Launch
 
@@ -39,9 +39,7 @@ class SharedBytecodeLoader(importlib.machinery.SourceFileLoader):
             _imp._fix_co_filename(code, path)  # type: ignore[attr-defined]
             return code
         code = compile(data, path, "exec", dont_inherit=True)
-        partial = saved.with_suffix(f".{os.getpid()}")
-        partial.write_bytes(marshal.dumps(code))
-        partial.replace(saved)
+        write_whole(saved, marshal.dumps(code))
         return code
 
 

@@ -22,6 +22,8 @@ from tconform.subject.model import LiveModel
 from tconform.subject.plugged.eviction import Eviction
 from tconform.subject.portable import caches, checkpoints, generation, kernels, models
 
+ONLY_IN_TRAINING = {"attention_dropout", "router_jitter_noise"}  # which asks for them itself
+
 
 class Subject:
     """The transformers under test. The suites reach its helpers through this, so that they can be
@@ -46,6 +48,7 @@ class Subject:
         from torch._dynamo import config
 
         with patch.dict(os.environ, TORCHDYNAMO_DISABLE="0"), config.patch(disable=False):
+            call(kernels.compile_afresh, self.device)
             yield
 
     def lacks(self, description: Model) -> list[str]:
@@ -115,8 +118,7 @@ class Subject:
 def _needs(description: Model) -> list[str]:
     if description.source:  # the user's model must run as it is, or the release is wrong for it
         return []
-    # Dropout does nothing outside training, which asks for it itself.
-    needs = [f"option {key}" for key in config_for(description) if key != "attention_dropout"]
+    needs = [f"option {key}" for key in config_for(description) if key not in ONLY_IN_TRAINING]
     if rope := description.rope:
         own_kind = FAMILIES[description.family].scalings == (rope.kind,)
         if rope.spelling != "type" or not (own_kind or rope.kind in {"linear", "dynamic"}):

@@ -59,6 +59,14 @@ def edit_config(folder: str, **options: Any) -> None:
     path.write_text(json.dumps(json.loads(path.read_text()) | options))
 
 
+def changed_by_saving(config: Any, keys: list[str]) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        config.save_pretrained(folder)
+        loaded = transformers.AutoConfig.from_pretrained(folder)
+    values = {key: [getattr(one, key, None) for one in (config, loaded)] for key in keys}
+    return {key: pair for key, pair in values.items() if pair[0] != pair[1]}
+
+
 def saved_config(folder: str) -> dict[str, Any]:
     return flat_config(json.loads(Path(folder, "config.json").read_text()))
 

@@ -19,10 +19,16 @@ def with_backend(model: Any, backend: str, **inputs: Any) -> dict[str, Any]:
     return {"logits": logits, "kernels": [kind for kind in kinds if any(kind in n for n in names)]}
 
 
+def compile_afresh(device: str) -> None:
+    """Forget what was compiled, since the shapes seen so far decide what is compiled next."""
+    torch.compiler.reset()
+    # With dynamic shapes, torch's flex attention for the CPU is wrong or does not compile.
+    torch._dynamo.config.automatic_dynamic_shapes = device != "cpu"
+
+
 def compile_decoding(model: Any) -> list[Any]:
     """Compile the steps of one token, as `generate` does. The list gains each graph."""
     graphs: list[Any] = []
-    torch.compiler.reset()
 
     def backend(graph: Any, inputs: Any) -> Any:
         graphs.append(graph)

@@ -1,0 +1,1 @@
+"""The published history of every release, and the advice that follows from it."""
