@@ -118,3 +118,21 @@ def test_a_script_repeats_the_comparison(expected, fails):
     source = reproducer.source(record.script, "x", "cpu")
     with torch.enable_grad(), pytest.raises(AssertionError) if fails else nullcontext():
         exec(source, {})
+
+
+@pytest.mark.parametrize(
+    ("within", "after", "raised"),
+    [("x", "1", SystemExit), ("1" * 9999, "1", ValueError), ("1", "x", ValueError)],
+    ids=["a listed refusal", "another message", "after the block"],
+)
+def test_a_script_excuses_only_what_the_case_does(within, after, raised):
+    def invariant():
+        with may_refuse(ValueError, saying=("invalid literal",)):
+            call(int, within)
+        call(int, after)
+
+    record = new_record("cpu", "float32")
+    record.script = Script()
+    run_case(invariant, record)
+    with torch.enable_grad(), pytest.raises(raised):
+        exec(reproducer.source(record.script, "", "cpu"), {})

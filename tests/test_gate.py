@@ -50,6 +50,14 @@ def test_an_edit_blocks_is_explained_and_can_be_accepted(tconform, tree, tmp_pat
     assert not list(tree.folder.rglob("__pycache__"))
 
 
+def test_a_bare_package_gets_the_dependencies_of_its_release(tconform, copy_of_release, tmp_path):
+    bare = copy_of_release(tmp_path / "bare", "5.27.1")
+    run = tconform("gate", bare.folder, "-k", "loads_right and llama", "--profile", "quick")
+    assert run.code == 0, run.out
+    release, copy = (subject["environment"]["packages"] for subject in run.results["subjects"])
+    assert release.keys() == copy.keys()
+
+
 def test_fail_fast_stops_early(tconform, tree):
     tree.break_rope()
     run = tconform("gate", tree.folder, "--fail-fast", "--no-explain", "--family", "llama")

@@ -73,6 +73,7 @@ class Observe(Message, frozen=True):
     check: str
     case: str
     comparison: str
+    excused: str = ""  # the script takes an exception that says this for a refusal
 
 
 class Trace(Message, frozen=True):

@@ -68,6 +68,7 @@ class Generation(Case, frozen=True, kw_only=True):
             "phrase-spans-prompt": any(len(phrase) > max(1, self.echoed) for phrase in phrases),
             "ends-in-stop": any(row[-1] in self.rules.eos_token_id for row in self.prompt.tokens),
             "several-stops": len(self.rules.eos_token_id) > 1,
+            "one-token-call": any(p and p.length == 1 for p in (self.prompt, self.earlier)),
             "pad-zero": self.rules.pad_token_id == 0,
         }
 

@@ -19,14 +19,23 @@ class Expression:
     _source: str
 
 
+@dataclass(frozen=True)
+class Refusal:
+    """These statements may raise one of these exceptions, with one of these messages."""
+
+    start: int
+    stop: int
+    kinds: tuple[type[Exception], ...]
+    messages: tuple[str, ...]
+
+
 @dataclass
 class Script:
     statements: list[str] = field(default_factory=list)
     helpers: list[Callable[..., Any]] = field(default_factory=list)
     # For each comparison: how many statements come before it, and the lines that make it.
     comparisons: dict[str, tuple[int, str]] = field(default_factory=dict)
-    # From this statement on, these exceptions are a proper refusal.
-    refusal: tuple[int, tuple[type[Exception], ...]] | None = None
+    refusals: list[Refusal] = field(default_factory=list)
     names: Counter[str] = field(default_factory=Counter)
 
     def new_name(self, stem: str) -> str:
@@ -40,14 +49,16 @@ class Script:
         """Return the source that ends at this comparison, or all of it if that was not reached."""
         count, closing = self.comparisons.get(comparison, (len(self.statements), ""))
         lines = self.statements[:count]
-        if self.refusal and self.refusal[0] < count:
-            start, refusals = self.refusal
-            attempt = indent("\n".join(lines[start:]), "    ")
-            caught = ", ".join(refusal.__name__ for refusal in refusals)
-            lines[start:] = [
-                f"try:\n{attempt}\nexcept ({caught},):",
-                "    raise SystemExit(0)  # refusing is fine; a wrong answer is not",
-            ]
+        for refusal in reversed(self.refusals):
+            if attempt := "\n".join(lines[refusal.start : refusal.stop]):
+                kinds = ", ".join(kind.__name__ for kind in refusal.kinds)
+                lines[refusal.start : refusal.stop] = [
+                    f"try:\n{indent(attempt, '    ')}",
+                    f"except ({kinds},) as refusal:",
+                    f"    if any(text in str(refusal) for text in {literal([*refusal.messages])}):",
+                    "        raise SystemExit(0) from None  # refusing is fine",
+                    "    raise",
+                ]
         return "\n".join([*lines, "", closing]).strip()
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from tconform.checking.record import RECORD
-from tconform.checking.script import Expression, call_source, index_source
+from tconform.checking.script import Expression, Refusal, call_source, index_source
 from tconform.outcomes import REFUSED, Outcome
 
 
@@ -86,14 +86,17 @@ def unwrap(value: Any) -> Any:
 @contextmanager
 def may_refuse(*refusals: type[Exception], saying: tuple[str, ...]) -> Iterator[None]:
     """End the case as a pass if the subject raises one of these with one of these messages."""
-    if script := RECORD.get().script:
-        script.refusal = script.refusal or (len(script.statements), refusals)
+    script = RECORD.get().script
+    start = len(script.statements) if script else 0
     try:
         yield
     except Crash as crash:
         if crash.is_one_of(refusals, saying):
             raise Refused(f"{REFUSED} {type(crash.__cause__).__name__}") from crash
         raise
+    finally:
+        if script:
+            script.refusals.append(Refusal(start, len(script.statements), refusals, saying))
 
 
 @contextmanager

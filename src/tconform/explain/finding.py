@@ -48,7 +48,7 @@ class Investigation:
         on_bad = (
             Observed(CaseResult([], found.now))
             if hung(found.now)
-            else self.bad.observe(check.id, text, comparison)
+            else self.bad.observe(check.id, text, comparison, _complaint(on_good, comparison))
         )
         failure, words = on_bad.result.outcome_of(comparison), describe(case, json.loads(text))
         # A build that lacks the feature, or died, has not got as far as writing the script.
@@ -129,6 +129,12 @@ class Investigation:
         wrapped = (part for line in lines for part in textwrap.wrap(line, 96) or [""])
         comments = "".join(f"# {_printable(part)}".rstrip() + "\n" for part in wrapped)
         return f"# {SIGNATURE}, from {self.found.check}\n#\n{comments}\n"
+
+
+def _complaint(on_good: Observed | None, comparison: str) -> str:
+    """Return the first words of the good build's exception, if it raises one of its own."""
+    outcome = on_good and on_good.result.outcome_of(comparison)
+    return " ".join(outcome.detail.split()[1:6]) if outcome and outcome.status == "crash" else ""
 
 
 def _contrast(observed: Observed, comparison: str) -> Contrast | None:

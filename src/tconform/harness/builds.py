@@ -5,17 +5,16 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
 from tconform.errors import Unusable
 from tconform.files import digest
 from tconform.harness import git, overlays, trees
 from tconform.harness.index import Index
 from tconform.harness.specs import Commit, Folder, Installed, Release, Remote, Spec, Wheel
 from tconform.syntax import parse
-
-# What a bare package is taken to need, as far as its own table of versions lists them.
-USUAL_DEPENDENCIES = (
-    "filelock huggingface-hub numpy packaging pyyaml regex requests safetensors tokenizers tqdm"
-)
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,8 @@ def on_dependencies(
     name: str, root: Path, index: Index, requirements: list[str] | None, commit: str | None = None
 ) -> Build:
     """Complete a folder that holds a package with the dependencies that it asks for."""
-    requirements = requirements or overlays.declared_requirements(root) or _requirements(name, root)
+    requirements = requirements or overlays.declared_requirements(root)
+    requirements = requirements or _requirements(name, root, index)
     dependencies = overlays.dependency_folder(requirements, index)
     packages, package = overlays.packages_in(dependencies), root / "transformers"
     return Build(
@@ -103,7 +103,7 @@ def _version(package: Path) -> str:
     return found[1] if found else ""
 
 
-def _requirements(name: str, root: Path) -> list[str]:
+def _requirements(name: str, root: Path, index: Index) -> list[str]:
     """Read a source tree's requirements, without running any of its code."""
     table_file, setup = root / "transformers/dependency_versions_table.py", root / "setup.py"
     if not table_file.exists():
@@ -116,5 +116,23 @@ def _requirements(name: str, root: Path) -> list[str]:
     text = setup.read_text(encoding="utf-8", errors="replace") if setup.exists() else ""
     listed = re.search(r"^install_requires = \[(.*?)^\]", text, flags=re.DOTALL | re.MULTILINE)
     names = re.findall(r'^\s*deps\["(.+?)"\]', listed[1], flags=re.MULTILINE) if listed else []
-    wanted = [table[name] for name in names or USUAL_DEPENDENCIES.split() if name in table]
-    return overlays.without_extras(wanted)
+    if names:
+        return overlays.without_extras([table[name] for name in names if name in table])
+    # A bare package says which versions it takes, but not of which packages it needs any.
+    pinned = {canonicalize_name(name): wanted for name, wanted in table.items()}
+    release = overlays.release_folder(_nearest_release(root, index), index)
+    needed = overlays.declared_requirements(release) or []
+    return overlays.without_extras(
+        [pinned.get(canonicalize_name(Requirement(wanted).name), wanted) for wanted in needed]
+    )
+
+
+def _nearest_release(root: Path, index: Index) -> Version:
+    """Return the release that a tree states or leads up to, or else the last one before it."""
+    try:
+        stated = Version(Version(_version(root / "transformers")).base_version)
+    except InvalidVersion:
+        return index.releases[-1]
+    if overlays.is_installed(stated):  # needs no index
+        return stated
+    return max((v for v in index.known if v <= stated), default=index.releases[0])

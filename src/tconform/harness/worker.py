@@ -66,10 +66,10 @@ class Worker:
             results += [_crash(loss)] * (len(cases) - len(results))
         return results
 
-    def observe(self, check: str, case: str, comparison: str) -> Observed:
+    def observe(self, check: str, case: str, comparison: str, excused: str = "") -> Observed:
         self.renew()
         try:
-            self._send(Observe(check, case, comparison))
+            self._send(Observe(check, case, comparison, excused))
             reply = self._receive(self._launch.limit_for(check))
         except _Lost as loss:
             return Observed(_crash(loss))

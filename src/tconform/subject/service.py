@@ -15,7 +15,7 @@ from tconform.checking import answers
 from tconform.checking.checks import all_checks
 from tconform.checking.record import Record
 from tconform.checking.run import new_record, run_case
-from tconform.checking.script import Script
+from tconform.checking.script import Refusal, Script
 from tconform.outcomes import CaseResult, Outcome
 from tconform.protocol import (
     Launch,
@@ -105,6 +105,8 @@ class Service:
         record.script = script = Script()
         with activations.watched() as calls, functions.traced(Path(self.launch.package)) as lines:
             result = self._run(request.check, request.case, record)
+        if request.excused:
+            script.refusals = [Refusal(0, len(script.statements), (Exception,), (request.excused,))]
         return Observed(
             result,
             reproducer.source(script, request.comparison, self.launch.device),
