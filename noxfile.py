@@ -92,6 +92,12 @@ def bisect(session: nox.Session) -> None:
 
 
 @nox.session
+def advise(session: nox.Session) -> None:
+    """Say what an upgrade fixes and breaks, from the history: nox -s advise -- 4.44 4.57"""
+    tconform(session, "advise")
+
+
+@nox.session
 def repro(session: nox.Session) -> None:
     """Write a standalone script for a failing check: nox -s repro -- latest -k assisted"""
     tconform(session, "repro")

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import re
 import sqlite3
 import sys
@@ -36,6 +37,8 @@ class Parser(argparse.ArgumentParser):
 def main(arguments: Sequence[str] | None = None) -> int:
     # torch says this on import. Only the workers need numpy, and each has its release's own.
     warnings.filterwarnings("ignore", "Failed to initialize NumPy")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a verdict must outlive a letter that won't print
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = parser().parse_args(arguments)
         code: int = importlib.import_module(f"tconform.commands.{options.command}").run(options)

@@ -106,6 +106,8 @@ def _rope(config: dict[str, Any], flat: dict[str, Any], family: Family) -> Rope 
         raise Unusable(f"RoPE of type {kind} needs {missing[0]}")
     if kind in {"linear", "dynamic"}:  # which know no trained length but the limit
         parameters = {"factor": parameters["factor"]}
+    if (key := "original_max_position_embeddings") in parameters:
+        parameters[key] = _typed(key, parameters[key], int)
     spelling = "rope_type" if config.get("rope_scaling") else "rope_parameters"
     rope: Rope = _typed(
         "RoPE", parameters | {"kind": kind, "spelling": spelling, "original_at_top": at_top}, Rope

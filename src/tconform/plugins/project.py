@@ -51,11 +51,8 @@ def read_plugin(file: Path) -> list[str]:
     try:
         tree = parse(file.read_bytes())
     except (SyntaxError, ValueError) as problem:
-        where = (
-            f", line {problem.lineno}: {problem.msg}"
-            if isinstance(problem, SyntaxError)
-            else f": {problem}"
-        )
+        line = getattr(problem, "lineno", None)
+        where = f"{f', line {line}' if line else ''}: {problem.args[0]}"
         raise Unusable(f"the plug-in {file} has a syntax error{where}") from None
     if not {"load", "*"} & set(_top_level_names(tree)):
         raise Unusable(f"the plug-in {file} defines no load(path, **options)")
