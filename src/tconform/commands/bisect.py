@@ -59,6 +59,7 @@ def bisect(current: Session) -> Results:
         results = current.results("bisect", [])
         results.bisections = [Bisected(title=str(options.script), stages=bisection.stages)]
     else:
+        current.prepare_to_explain()
         results, causes = _regressions(current, ends)
         results.bisections = [
             _follow(current, cause, new_bisection, good, bad)

@@ -21,6 +21,8 @@ def run(options: Namespace) -> int:
         (candidate,) = current.builds([spec])
         (baseline,) = current.builds([chosen or default_baseline(spec, candidate, current.index)])
         current.survey.checks = likeliest_first(current.survey.checks, baseline, candidate)
+        if options.fail_fast:
+            current.prepare_to_explain()
         gate = judge(current, baseline, candidate, accepted, fail_fast=options.fail_fast)
         results = findings(current, gate)
 

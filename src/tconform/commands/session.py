@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import groupby, product
 from pathlib import Path
+from threading import Thread
 
 from tconform.errors import Unusable, without_credentials
 from tconform.explain.causes import explained
@@ -65,6 +67,11 @@ class Session:
             for subject, control in zip(results.subjects, results.controls, strict=True):
                 blame.assign(subject, control)
         return results
+
+    def prepare_to_explain(self) -> None:
+        """Import torch here too, on the core that waits while the workers' own is imported."""
+        if not self.options.no_explain and self.survey.pool.size > 1:
+            Thread(target=import_module, args=["tconform.explain.finding"]).start()
 
     def explain(self, results: Results, subjects: list[Subject]) -> None:
         if self.options.no_explain:

@@ -53,15 +53,13 @@ class Bench:
         classes = ", ".join(f"{FAMILIES[family].classes}ForCausalLM" for family in USUAL)
         command = [sys.executable, "-P", "-c", f"import torch; from transformers import {classes}"]
         path = os.pathsep.join(map(str, newest.folders))
-        runs = [
-            timed(command, self.folder, 2, PYTHONPATH=path, PYTHONDONTWRITEBYTECODE="")
-            for _ in range(4)
-        ]
+        environment = {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": ""}
+        runs = [timed(command, self.folder, 2, 0, environment) for _ in range(4)]
         return median(run.seconds for run in runs[1:])  # the first may have had to compile
 
     def matrix(self) -> Iterator[Row]:
         first_run = self._cache_with("releases", "dependencies", "bytecode", "index")
-        cold = self._run("matrix", "latest", cores=1, **first_run)
+        cold = self._run("matrix", "latest", cores=1, cache=first_run)
         yield self._in_f("`matrix latest`, one core, no cases drawn yet", cold)
         self._run("matrix", "latest")
         again = self._run("matrix", "latest", "--fresh", cores=1)
@@ -104,7 +102,7 @@ class Bench:
     def bisect(self) -> Iterator[Row]:
         ends = ("--good", "4.36", "--bad", "latest", "-k", "late_option and llama-edit")
         self._run("matrix", "latest", *ends[-2:])
-        timing = self._run("bisect", *ends, **self._cache_with("cases", "answers", "index"))
+        timing = self._run("bisect", *ends, cache=self._cache_with("cases", "answers", "index"))
         yield self._in_f("`bisect -k` from 4.36 to the newest, overlays absent", timing, 10)
 
     def commit(self) -> Iterator[Row]:
@@ -112,13 +110,13 @@ class Bench:
             ends = ("--good", "4.42.4", "--bad", "4.43.0", "-k", "sink and qwen2")
             self._run("matrix", "4.42.4", "4.43.0", *ends[-2:], "--no-explain")
             cache = self._cache_with("cases", "answers", "index", "releases", "dependencies")
-            timing = self._run("bisect", *ends, "--repo", str(self.repository), **cache)
+            timing = self._run("bisect", *ends, "--repo", str(self.repository), cache=cache)
             yield self._in_f("`bisect` from 4.42.4 to the commit in 4.43.0", timing, 6)
 
     def scale(self) -> Iterator[Row]:
         selection = ("matrix", "latest", "-k", FEW_CHECKS, "--fresh", "--profile")
         cache = self._cache_with("releases", "dependencies", "bytecode", "index")
-        few, many = (self._run(*selection, p, cores=1, **cache) for p in ("full", "deep"))
+        few, many = (self._run(*selection, p, cores=1, cache=cache) for p in ("full", "deep"))
         yield Row("a worker's memory, at ten times the cases", many.peak_memory / GB, "GB", 1.5)
         yield Row("that against the usual cases", many.peak_memory / few.peak_memory, "times", 1.1)
         yield Row("time for ten times the cases", many.seconds / few.seconds, "times", 11, many)
@@ -127,9 +125,12 @@ class Bench:
         few, many = (self._run("matrix", *twenty[-count:], *checks) for count in (2, 20))
         yield Row("time for ten times the releases", many.seconds / few.seconds, "times", 11, many)
 
-    def _run(self, *arguments: str, cores: int = 2, expect: int = 0, **environment: str) -> Timing:
+    def _run(
+        self, *arguments: str, cores: int = 2, expect: int = 0, cache: Path | None = None
+    ) -> Timing:
         command = [sys.executable, "-P", "-m", "tconform", *arguments]
-        return timed(command, self.folder, cores, expect, **environment)
+        moved = {"TCONFORM_CACHE": str(cache)} if cache else {}
+        return timed(command, self.folder, cores, expect, moved)
 
     def _in_f(self, work: str, timing: Timing, target: float | None = None) -> Row:
         return Row(work, timing.seconds / self.f, "F", target, timing)
@@ -137,13 +138,13 @@ class Bench:
     def _newest_minors(self, count: int) -> list[str]:
         return list({v.release[:2]: str(v) for v in self.index.releases}.values())[-count:]
 
-    def _cache_with(self, *parts: str) -> dict[str, str]:
-        """Return the setting for a new cache that has only these parts of the usual one."""
+    def _cache_with(self, *parts: str) -> Path:
+        """Return a new cache that has only these parts of the usual one."""
         cache = self.folder / uuid.uuid4().hex / "tconform"
         cache.mkdir(parents=True)
         for part in parts:
             (cache / part).symlink_to(cache_folder(part))
-        return {"TCONFORM_CACHE": str(cache.parent)}
+        return cache.parent
 
     def _edited_tree(self, release: str, fault: edits.Edit | None) -> str:
         """Copy the release, with the fault and with a comment that no earlier run has seen."""

@@ -23,7 +23,7 @@ class Timing:
 
 
 def timed(
-    command: Sequence[str], folder: Path, cores: int, expect: int = 0, **environment: str
+    command: Sequence[str], folder: Path, cores: int, expect: int, environment: dict[str, str]
 ) -> Timing:
     usable = sorted(os.sched_getaffinity(0))
     if len(usable) < cores:

@@ -42,6 +42,8 @@ def serve(launch: Launch, connection: Connection) -> None:
 
     while launch.device == "cpu" and (child := os.fork()):
         send(Ended(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
+    # This remakes torch's thread pool after a fork. Left to a loader's threads, they race for it.
+    torch.set_num_threads(1)
     while not service.spent:
         number, request = _REQUESTS.decode(connection.recv_bytes())
         for reply in service.answer(request):

@@ -93,6 +93,10 @@ def four_d_mask(model: Any, visible: Any, width: int) -> Any:
     inverts_it_itself = not hasattr(causal_lm(model).base_model, "_update_causal_mask") and not any(
         getattr(model, flag, False) for flag in flags
     )
+    if inverts_it_itself and getattr(model.config, "_attn_implementation", "") == "sdpa":
+        inverts_it_itself = "inverted form" not in inspect.getsource(
+            transformers.modeling_attn_mask_utils
+        )
     if inverts_it_itself or hasattr(model, "_setup_cache"):
         return visible.to(model.dtype)
     return (~visible).to(model.dtype) * torch.finfo(model.dtype).min
