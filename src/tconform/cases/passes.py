@@ -262,5 +262,7 @@ def loud_passes(d: Draw) -> Cut:
     model = tiny_model(d, rarity=20, gains=gains, dtype=d.fixed["dtype"])
     if gains[0][0] == "embed_tokens" and not model.pre_norm:
         model = replace(model, pre_norm=True)
+    if gains[0][0] == "embed_tokens" and model.tied and model.dtype == "float16":
+        model = replace(model, skip_final_norm=False)  # or honest logits would overflow too
     prompt = padded(d, plain_prompt(d, model, batch=3, shortest=4), d.pick(("left", "both")))
     return Cut(model=model, prompt=prompt, cut=d.between(1, prompt.length - 1))
