@@ -87,6 +87,12 @@ def test_the_faults_of_a_release(advise):
     assert advise("v4.48") == (code, text)
 
 
+def test_a_rare_fault_of_generate_is_every_familys(advise):
+    for family in ("llama", "mistral", "opt", "qwen2"):
+        assert "more than max_new_tokens" in advise("4.57", "--family", family)[1]
+    assert "0 known faults" in advise("4.31", "--family", "qwen2")[1]
+
+
 def test_an_upgrade(advise):
     _, text = advise("4.44", "4.57")
     assert WINDOW in section(text, "Fixes")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tconform import ledger
 from tconform.harness.causes import compare
 from tconform.history.record import ABSENT, HIDDEN, SHOWN, STATUS_MARKS, UNSUPPORTED, Topic
+from tconform.model.families import FAMILIES
 from tconform.outcomes import CaseResult
 from tconform.results import SubjectResult
 
@@ -35,10 +36,14 @@ class Chronicle:
     _issues: _Sightings = field(default_factory=_Sightings)
     _lacks: _Sightings = field(default_factory=_Sightings)
     _unpassed: dict[str, dict[tuple[str, int], CaseResult]] = field(default_factory=dict)
+    _has_family: dict[str, list[bool]] = field(default_factory=lambda: defaultdict(list))
     _previous: SubjectResult | None = None
 
     def add(self, release: SubjectResult) -> None:
         name, unpassed = release.name, {}
+        supported = {check.family for check in release.checks if check.status != "unsupported"}
+        for family in {check.family for check in release.checks}:
+            self._has_family[family].append(family in supported)
         for check in release.checks:
             self.checks[check.id] += STATUS_MARKS[check.status]
             for title, pairs in check.issues.items():
@@ -56,15 +61,25 @@ class Chronicle:
                 said = f"{failure.comparison}: {failure.detail}"
                 self.unexplained.append(f"{name}: {check.id}, case {number}, {said}")
         self.unexplained += [f"{name}: {c}: error: {end.detail}" for c, end in release.errors]
-        # Any other change has a failure or a named lack on one of its sides.
-        causes = compare(self._previous, release)[1] if self._previous else []
-        self.unexplained += [f"{name}: {c.title}" for c in causes if c.kind == "drifted"]
+        # Any other change has a failure or a named lack on one of its sides. A drift is taken for
+        # a fault that stays within the tolerance, if the same check has regressed as well.
+        changes = compare(self._previous, release)[0] if self._previous else []
+        drifted, regressed = (
+            {change.check for change in changes if change.kind == kind}
+            for kind in ("drifted", "regressed")
+        )
+        self.unexplained += [f"{name}: {check} drifted" for check in sorted(drifted - regressed)]
         self._unpassed[name], self._previous = unpassed, release
 
     def issues(self) -> list[Topic]:
         known = {issue.title: issue for issue in reversed(ledger.issues())}
         return [
-            Topic(title=title, kind=known[title].kind, link=known[title].link, timelines=lines)
+            Topic(
+                title=title,
+                kind=known[title].kind,
+                link=known[title].link,
+                timelines=self._pooled(lines) if self._is_shared(title) else lines,
+            )
             for title, lines in self._timelines(self._issues).items()
         ]
 
@@ -74,6 +89,25 @@ class Chronicle:
             for title, lines in self._timelines(self._lacks).items()
             if any(ABSENT in line for line in lines.values())
         ]
+
+    def _is_shared(self, title: str) -> bool:
+        """Tell whether a fault lies in `generate`'s own code, and so is every family's."""
+        seen = (places for (t, _), places in self._issues.places.items() if t == title)
+        in_generate = all(check.startswith("generate/") for places in seen for check, *_ in places)
+        named = " ".join(f"{i.check} {i.case}" for i in ledger.issues() if i.title == title)
+        return in_generate and not any(word in named for word in (*FAMILIES, "window", "sliding"))
+
+    def _pooled(self, lines: dict[str, str]) -> dict[str, str]:
+        """Let all families' cases speak for each, since a rare fault shows in few of them."""
+        order = (SHOWN, ABSENT, HIDDEN, UNSUPPORTED)
+        pooled = [min(marks, key=order.index) for marks in zip(*lines.values(), strict=True)]
+        timelines = {
+            family: "".join(
+                mark if there else UNSUPPORTED for mark, there in zip(pooled, exists, strict=True)
+            )
+            for family, exists in sorted(self._has_family.items())
+        }
+        return {family: line for family, line in timelines.items() if SHOWN in line}
 
     def _timelines(self, seen: _Sightings) -> dict[str, dict[str, str]]:
         timelines: dict[str, dict[str, str]] = defaultdict(dict)

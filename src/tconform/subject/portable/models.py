@@ -30,7 +30,8 @@ def as_in_checkpoints(tensors: Any) -> dict[str, Any]:
         if not stacked:
             named[name.replace(".mlp.gate.", ".block_sparse_moe.gate.")] = tensor
         for number, expert in enumerate(tensor if stacked else []):
-            pieces = zip(("w1", "w3"), expert.chunk(2)) if "gate" in part else [("w2", expert)]  # noqa: B905
+            gate, up = expert.chunk(2)
+            pieces = [("w1", gate), ("w3", up)] if "gate" in part else [("w2", expert)]
             named |= {f"{layer}.block_sparse_moe.experts.{number}.{w}.weight": x for w, x in pieces}
     return named
 
