@@ -79,6 +79,14 @@ def test_a_full_disk_is_no_verdict_on_the_subject():
     assert run(lambda: call(Path("/dev/full").write_bytes, b"x")).status == "error"
 
 
+def test_an_empty_expectation_is_an_error_beside_any_pass():
+    def invariant():
+        assert_equal("first", given_by_subject(1), [1])
+        assert_conforms("second", given_by_subject(), torch.zeros(0))
+
+    assert run(invariant).status == "error"
+
+
 def test_a_case_that_compares_nothing_is_an_error():
     nowhere = torch.tensor([False])
     assert (

@@ -131,6 +131,12 @@ def test_trace_shows_what_changed_and_saves_the_tensors(tconform, tmp_path):
     assert_close(old["prefill.0.queries"], new["prefill.0.queries"])
 
 
+def test_a_star_import_of_the_stand_in_brings_its_functions():
+    names = {}
+    exec(f"from {flash_attn.__name__} import *", names)
+    assert names["flash_attn_func"] is flash_attn.flash_attn_func
+
+
 def test_the_stand_in_agrees_with_sdpa_on_windows_and_padding():
     torch.manual_seed(0)
     q, k, v = torch.randn(2, 5, 4, 8), torch.randn(2, 5, 2, 8), torch.randn(2, 5, 2, 8)

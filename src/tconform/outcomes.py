@@ -10,6 +10,7 @@ Status = Literal["error", "crash", "wrong", "inert", "pass", "unsupported"]
 FAILURES: frozenset[Status] = frozenset({"crash", "wrong", "inert"})
 ENDING = "the case as a whole"
 STAND_IN = "a pure-torch stand-in for flash_attn"  # the name of an outcome that notes its use
+LACKS = "this build lacks "  # how the detail begins where a probe found a feature missing
 REFUSED = (
     "refused with"  # how the ending of a case begins that the subject was allowed to turn down
 )

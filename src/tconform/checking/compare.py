@@ -27,9 +27,9 @@ def assert_conforms(
         return
 
     got, wanted = got.detach().cpu(), wanted.detach().cpu()
-    compared = (got, wanted) if where is None or where.all() else (got[where], wanted[where])
-    if not compared[1].numel():
+    if where is not None and not where.any():
         return
+    compared = (got, wanted) if where is None or where.all() else (got[where], wanted[where])
     error = min(relative_error(*compared), UNBOUNDED)
     tolerance = record.tolerance.judging(error)
     if error <= tolerance and not record.script:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tconform import ledger
 from tconform.errors import Unusable
 from tconform.harness.diff import differences, signature
-from tconform.outcomes import FAILURES, Outcome, Status
+from tconform.outcomes import FAILURES, LACKS, Outcome, Status
 from tconform.results import (
     Cause,
     Change,
@@ -160,7 +160,7 @@ def _title(found: Difference) -> str:
         case "fixed":
             return _failure(found.was, invariant)
         case "added":
-            lacked = found.was.detail.removeprefix("this build lacks ")
+            lacked = found.was.detail.removeprefix(LACKS)
             return f"{lacked}, in cases that fail" if found.now.status in FAILURES else lacked
         case "drifted":
             return f"larger errors in {invariant}"

@@ -7,12 +7,11 @@ from tconform import ledger
 from tconform.harness.causes import compare
 from tconform.history.record import ABSENT, HIDDEN, SHOWN, STATUS_MARKS, UNSUPPORTED, Topic
 from tconform.model.families import FAMILIES
-from tconform.outcomes import CaseResult
+from tconform.outcomes import LACKS, CaseResult
 from tconform.results import SubjectResult
 
 Place = tuple[str, int, str]  # check, case and comparison
 Key = tuple[str, str]  # title and family
-LACKS = "this build lacks "
 
 
 @dataclass

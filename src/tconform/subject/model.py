@@ -9,6 +9,7 @@ from tconform.cases.caches import CacheKind, Operation
 from tconform.cases.prompts import Prompt
 from tconform.checking.traced import Traced, Unsupported, call
 from tconform.model.description import Model
+from tconform.outcomes import LACKS
 from tconform.subject.features import Probe
 from tconform.subject.portable import caches, models
 
@@ -22,7 +23,7 @@ class LiveModel:
     def lacks(self, feature: str) -> str | None:
         """Say why the model cannot do this, if it cannot. `weight X` asks for a stock name."""
         offered = feature.startswith("weight ") or self.probe.offers(feature)
-        return None if offered else f"this build lacks {feature}"
+        return None if offered else LACKS + feature
 
     def require(self, *features: str) -> None:
         for feature in features:

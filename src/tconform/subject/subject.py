@@ -16,6 +16,7 @@ from tconform.checking.traced import Traced, Unsupported, call
 from tconform.model.config import config_for
 from tconform.model.description import Model
 from tconform.model.families import FAMILIES, model_type
+from tconform.outcomes import LACKS
 from tconform.subject.features import probe_of
 from tconform.subject.generate import Generator
 from tconform.subject.model import LiveModel
@@ -84,7 +85,7 @@ class Subject:
         basics = ["the family", f"{description.attention} attention"]
         for feature in basics + (_needs(description) if options else []):
             if not probe_of(description.family).offers(feature):
-                raise Unsupported(f"this build lacks {feature}")
+                raise Unsupported(LACKS + feature)
 
     def write_checkpoint(
         self, description: Model, config: dict[str, Any], extra_shapes: Any = (), **form: str

@@ -8,7 +8,7 @@ __version__ = "2.6.3"
 
 def __getattr__(name: str) -> Any:
     # Not sooner: transformers imports this package just to read its version, which is no use of it.
-    if name.startswith("flash_attn_"):
+    if name == "__all__" or name.startswith("flash_attn_"):
         interface = import_module(".flash_attn_interface", __name__)
         return interface if name == "flash_attn_interface" else getattr(interface, name)
     raise AttributeError(f"the stand-in for flash_attn has no {name}")
