@@ -218,7 +218,7 @@ def test_kept_answers_change_no_outcome_and_only_a_release_adds_to_them(tconform
     def checks(spec):
         options = (
             "-k",
-            "qwen2-beam or 4d_mask and qwen2",
+            "qwen2-beam or qwen2 and (4d_mask or gradients and eager or honoured)",
             "--dtype",
             "float32,bfloat16",
             "--fresh",
@@ -229,7 +229,7 @@ def test_kept_answers_change_no_outcome_and_only_a_release_adds_to_them(tconform
     computed = checks(tree.folder)
     assert list((cache / "answers").iterdir()) == []
     assert checks("4.43.4") == computed
-    assert len(list((cache / "answers").iterdir())) == 6
+    assert len(list((cache / "answers").iterdir())) == 10
     assert checks(tree.folder) == computed
 
 

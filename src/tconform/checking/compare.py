@@ -26,10 +26,11 @@ def assert_conforms(
         _note(name, False, f"is {found}, should have the shape {shape}", source)
         return
 
-    got, wanted = got.detach().cpu(), wanted.detach().cpu()
-    if where is not None and not where.any():
-        return
-    compared = (got, wanted) if where is None or where.all() else (got[where], wanted[where])
+    got, wanted = compared = got.cpu(), wanted.cpu()
+    if where is not None and not where.all():
+        if not where.any():
+            return
+        compared = got[where], wanted[where]
     error = min(relative_error(*compared), UNBOUNDED)
     tolerance = record.tolerance.judging(error)
     if error <= tolerance and not record.script:

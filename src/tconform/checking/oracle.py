@@ -39,7 +39,11 @@ def _pass(
     visible: Tensor | None = None,
     documents: Tensor | None = None,
 ) -> Pass:
-    done = _decoder(model, dtype)(prompt.ids, prompt.real, prompt.position_ids, visible, documents)
+    decoder = _decoder(model, dtype)
+    return _slim(decoder(prompt.ids, prompt.real, prompt.position_ids, visible, documents))
+
+
+def _slim(done: Pass) -> Pass:
     if answers.are_kept():
         done.linears.clear()  # most of its size, and of use to explanations alone
     return done
@@ -73,10 +77,14 @@ def _note(exact: Pass) -> None:
 
 def weights(model: Model) -> dict[str, Tensor]:
     """Return every weight that the model has, by name."""
-    decoder = _decoder(model, torch.float64)
-    if not decoder.weights:  # it makes each one as it first needs it
-        decoder(torch.zeros(1, 1, dtype=torch.long))
-    return decoder.weights
+
+    def compute() -> dict[str, Tensor]:
+        decoder = _decoder(model, torch.float64)
+        if not decoder.weights:  # it makes each one as it first needs it
+            decoder(torch.zeros(1, 1, dtype=torch.long))
+        return {name: weight.float() for name, weight in decoder.weights.items()}  # as drawn
+
+    return answers.answer(("weights", model), compute)
 
 
 def train(
@@ -91,9 +99,10 @@ def train(
             done = decoder(prompt.ids, prompt.real, prompt.position_ids)
             loss = next_token_loss(done.logits.to(decoder.wide), labels, items)
         gradients = torch.autograd.grad(loss, list(decoder.weights.values()))
-        return loss, dict(zip(decoder.weights, gradients, strict=True)), done
+        return loss, dict(zip(decoder.weights, gradients, strict=True)), _slim(done)
 
-    loss, gradients, exact = step(torch.float64)
+    question = ("train", model, prompt, labels, items)
+    loss, gradients, exact = answers.answer(question, partial(step, torch.float64))
     _note(exact)
     is_smooth = exact.kink_margin > 64 * torch.finfo(record.tolerance.dtype).eps
     gradients = gradients if is_smooth else {}

@@ -42,10 +42,11 @@ class Tolerance:
 
 
 def relative_error(actual: Tensor, expected: Tensor) -> float:
-    # Where all is finite, as it nearly always is, this takes half the operations.
-    gap = float((actual.detach().double() - expected.detach().double()).abs().max())
+    # Where all is finite, as it nearly always is, this takes a third of the operations.
+    expected = expected.double()
+    gap = float(torch.dist(actual.double(), expected, math.inf))
     if math.isfinite(gap):
-        return gap / max(1.0, float(expected.detach().abs().max()))
+        return gap / max(1.0, float(torch.linalg.vector_norm(expected, math.inf)))
     return float(differences(actual, expected).max()) / scale(expected)
 
 

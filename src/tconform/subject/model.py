@@ -1,6 +1,8 @@
 """A model built in the subject, as the suites drive it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -17,8 +19,13 @@ from tconform.subject.portable import caches, models
 @dataclass(frozen=True)
 class LiveModel:
     description: Model
-    module: Traced
+    make: Callable[[], Traced]
     probe: Probe
+
+    @cached_property
+    def module(self) -> Traced:
+        """Return the model, which a case that proves unsupported never needs to have built."""
+        return self.make()
 
     def lacks(self, feature: str) -> str | None:
         """Say why the model cannot do this, if it cannot. `weight X` asks for a stock name."""

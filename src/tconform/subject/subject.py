@@ -22,6 +22,7 @@ from tconform.subject.generate import Generator
 from tconform.subject.model import LiveModel
 from tconform.subject.plugged.eviction import Eviction
 from tconform.subject.portable import caches, checkpoints, generation, kernels, models
+from tconform.subject.shortcuts import without_redrawing
 
 ONLY_IN_TRAINING = {"attention_dropout", "router_jitter_noise"}  # which asks for them itself
 
@@ -61,17 +62,25 @@ class Subject:
     def build(self, description: Model, config: Traced | None = None) -> LiveModel:
         """Build the model, from a config that the case has made itself if there is one."""
         self.prepare(description, options=config is None)
-        if config is None:
-            config = self.new_config(description)
         gains = {"gains": description.gains} if description.gains else {}
-        options = self._placement(description) | gains
-        module = call(models.build_model, config, seed=description.seed, **options, into="model")
-        return self._confirmed(description, module)
+        options = {"seed": description.seed} | self._placement(description) | gains
+
+        def make() -> Traced:
+            source = self.new_config(description) if config is None else config
+            with without_redrawing(description):
+                module = call(models.build_model, source, **options, into="model")
+            return self._confirmed(description, module)
+
+        if config is None:
+            return LiveModel(description, make, probe_of(description.family))
+        module = make()  # at once, since the case may be waiting for a refusal
+        return LiveModel(description, lambda: module, probe_of(description.family))
 
     def load(self, description: Model, folder: Traced, **overrides: Any) -> LiveModel:
         options = self._placement(description) | overrides
         module = call(checkpoints.load_model, folder, **options, into="model")
-        return self._confirmed(description, module)
+        self._confirmed(description, module)
+        return LiveModel(description, lambda: module, probe_of(description.family))
 
     def new_config(self, description: Model, without: str = "", **options: Any) -> Traced:
         options = {k: v for k, v in config_for(description).items() if k != without} | options
@@ -109,11 +118,11 @@ class Subject:
         device = {"device": record.device} if record.device != "cpu" else {}
         return {"attention": description.attention, "dtype": dtype, **device}
 
-    def _confirmed(self, description: Model, module: Traced) -> LiveModel:
+    def _confirmed(self, description: Model, module: Traced) -> Traced:
         name = f"{description.attention} attention took effect"
         if description.attention not in {"eager", "default"} and name not in RECORD.get().outcomes:
             assert_equal(name, module.config._attn_implementation, description.attention)
-        return LiveModel(description, module, probe_of(description.family))
+        return module
 
 
 def _needs(description: Model) -> list[str]:

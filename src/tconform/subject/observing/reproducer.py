@@ -34,7 +34,11 @@ def source(script: Script, comparison: str, device: str) -> str:
         tree = _WithoutAnnotations().visit(ast.parse(inspect.getsource(helper)))
         helpers[helper.__name__] = ast.unparse(tree)
         for node in ast.walk(tree):
-            used = helper.__globals__.get(node.id) if isinstance(node, ast.Name) else None
+            used = (
+                inspect.unwrap(helper).__globals__.get(node.id)
+                if isinstance(node, ast.Name)
+                else None
+            )
             if isinstance(used, ModuleType):
                 imports.add("import " + used.__name__.replace("safetensors", "safetensors.torch"))
             elif used is not None:

@@ -153,7 +153,7 @@ class PluggedSubject(Subject):
         module = unwrap(loaded.model)
         own_class: Any = type(models.causal_lm(module))
         probe = probe_of(description.family, own_class)
-        return PluggedModel(description, loaded.model, probe, self.plugin)
+        return PluggedModel(description, lambda: loaded.model, probe, self.plugin)
 
     def _leave(self, description: Model, loaded: Traced) -> None:
         record, name = RECORD.get(), "the plug-in ran"

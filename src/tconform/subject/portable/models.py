@@ -1,5 +1,6 @@
 """Build and call a model."""
 
+import functools
 import inspect
 import json
 import tempfile
@@ -40,6 +41,7 @@ def weights_of(model: Any) -> dict[str, Any]:
     return as_in_checkpoints(model.state_dict())
 
 
+@functools.cache
 def loading_options(attention: str, dtype: Any) -> dict[str, Any]:
     """Say which attention and dtype are wanted, as this release spells it."""
     config = transformers.PretrainedConfig()
@@ -57,7 +59,7 @@ def build_model(
     model = transformers.AutoModelForCausalLM.from_config(config, **options)
     for name, parameter in as_in_checkpoints(model.named_parameters()).items():
         parameter.data.copy_(seeded_weight(name, parameter.shape, seed, gains))
-    return model.to(device).eval()
+    return model.eval() if device == "cpu" else model.to(device).eval()
 
 
 def causal_lm(model: Any) -> Any:
