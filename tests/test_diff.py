@@ -44,6 +44,7 @@ cases = st.builds(
         (case(a="pass"), case(detail="refused with ValueError"), {("removed", True)}),
         (case(a="wrong"), case(detail="refused with ValueError"), {FIXED}),
         (case(detail="refused with ValueError"), case(a="wrong"), {REGRESSED}),
+        (case(detail="refused with ValueError"), case("unsupported", a="pass"), set()),
         (case(a="pass"), case("error"), set()),
     ],
 )

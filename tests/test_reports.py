@@ -5,6 +5,8 @@ from xml.etree import ElementTree
 from markdown_it import MarkdownIt
 from sample_results import HOSTILE, sample
 
+from tconform.harness.causes import compare_all
+from tconform.outcomes import ENDING, CaseResult, Outcome
 from tconform.render import folder, junit, markdown, terminal
 
 
@@ -38,3 +40,13 @@ def test_an_edited_reproducer_is_kept_and_an_old_one_is_not(tmp_path):
     edited.write_text(written.read_text() + "# my note")
     folder.write(sample(1), tmp_path)
     assert list(tmp_path.glob("reproducers/*")) == [edited]
+
+
+def test_junit_names_a_refusal_that_blocks():
+    results = sample(2, checks=2)
+    worked, refuses = (subject.checks[1].cases for subject in results.subjects)
+    worked[0] = CaseResult([Outcome("logits", "pass")])
+    refuses[0] = CaseResult([], Outcome(ENDING, "pass", detail="refused with ValueError"))
+    compare_all(results)
+    failures = ElementTree.fromstring(junit.junit(results)).findall("testsuite/testcase/failure")
+    assert failures[1].get("message") == "refused with ValueError"

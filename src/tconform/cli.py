@@ -1,5 +1,7 @@
 """The command line. It imports a command only to run it, so that --help is instant."""
 
+import atexit
+import gc
 import importlib
 import io
 import sqlite3
@@ -13,6 +15,9 @@ from tconform.errors import Unusable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # Results, syntax trees and torch are many objects and little garbage, also at the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # torch says this on import. Only the workers need numpy, and each has its release's own.
     warnings.filterwarnings("ignore", "Failed to initialize NumPy")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a verdict must outlive a letter that won't print

@@ -6,7 +6,7 @@ import msgspec
 
 from tconform.explain.sources import functions_in
 from tconform.files import digest, write_whole
-from tconform.harness.diff import signature
+from tconform.harness.diff import seen_after, signature
 from tconform.harness.host import host_digest
 from tconform.harness.process import Subject
 from tconform.harness.survey import Survey
@@ -62,5 +62,5 @@ def _has_same_cure(cause: Cause, other: Cause, survey: Survey, good: Worker, bad
     code = functions_in(good.subject.build.package / function.file)[function.name].code
     case = survey.cases.nth(example.check, example.number).json
     tries = (bad.run(example.check, [case], swap)[0] for swap in ([], [(function, code)]))
-    outcomes = [signature(result.outcome_of(example.comparison)) for result in tries]
-    return outcomes == [signature(example.now), signature(example.was)]
+    outcomes = (seen_after(example.was, result.outcome_of(example.comparison)) for result in tries)
+    return list(map(signature, outcomes)) == [signature(example.now), signature(example.was)]

@@ -14,7 +14,7 @@ from tconform.checking import sampling
 from tconform.explain import suspects
 from tconform.explain.words import describe
 from tconform.harness.catalog import Cases
-from tconform.harness.diff import signature
+from tconform.harness.diff import seen_after, signature
 from tconform.harness.worker import Worker, hung
 from tconform.model.traits import traits
 from tconform.outcomes import ENDING, CaseResult, Outcome
@@ -50,7 +50,7 @@ class Investigation:
             if hung(found.now)
             else self.bad.observe(check.id, text, comparison, _complaint(on_good, comparison))
         )
-        failure, words = on_bad.result.outcome_of(comparison), describe(case, json.loads(text))
+        failure, words = self._outcome(on_bad.result, comparison), describe(case, json.loads(text))
         # A build that lacks the feature, or died, has not got as far as writing the script.
         wrote = (
             on_good
@@ -69,6 +69,9 @@ class Investigation:
             suspects=self._suspects(text, comparison, on_good, on_bad) if on_good else [],
         )
 
+    def _outcome(self, result: CaseResult, comparison: str) -> Outcome:
+        return seen_after(self.found.was, result.outcome_of(comparison))
+
     def _comparison_showing(self, case: str) -> str | None:
         """Find a comparison that fails as the finding does, and does as before on the good build.
 
@@ -76,7 +79,8 @@ class Investigation:
         """
         found = self.found
         (result,) = self.bad.run(found.check, [case])
-        alike = [o for o in result.outcomes if signature(o) == signature(found.now)]
+        outcomes = (seen_after(found.was, outcome) for outcome in result.outcomes)
+        alike = [o for o in outcomes if signature(o) == signature(found.now)]
         if found.now.status == "wrong":  # and not barely so, which a reproducer might miss
             least = min(found.now.error / 2, 10 * found.now.tolerance)
             alike = [
@@ -97,7 +101,7 @@ class Investigation:
             missed = [o.comparison for o in before.comparisons if o.comparison not in reached]
             names = [*missed, ENDING] if outcome.comparison == ENDING else [outcome.comparison]
             for name in names[: len(missed) or 1]:
-                if signature(before.outcome_of(name)) == signature(found.was):
+                if signature(self._outcome(before, name)) == signature(found.was):
                     return name
         return None
 
@@ -105,14 +109,13 @@ class Investigation:
         self, case: str, comparison: str, on_good: Observed, on_bad: Observed
     ) -> list[Suspect]:
         assert self.good
-        was, now = (side.result.outcome_of(comparison) for side in (on_good, on_bad))
+        was, now = (self._outcome(side.result, comparison) for side in (on_good, on_bad))
 
         def transplant(function: Function, code: str) -> Outcome:
             if hung(now):  # every try that fails would take the whole time limit
                 return Outcome(ENDING, "error")
-            return self.bad.run(self.found.check, [case], [(function, code)])[0].outcome_of(
-                comparison
-            )
+            (result,) = self.bad.run(self.found.check, [case], [(function, code)])
+            return self._outcome(result, comparison)
 
         self.bad.renew()
         packages = (self.good.subject.build.package, self.bad.subject.build.package)

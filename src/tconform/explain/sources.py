@@ -4,7 +4,7 @@ import ast
 import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from tconform.syntax import parse
@@ -17,7 +17,7 @@ class Source:
     node: Definition
     lines: dict[int, str]  # by line number, without the docstring
 
-    @property
+    @cached_property
     def code(self) -> str:
         """Return the function without comments, docstring, annotations and layout."""
         return ast.unparse(self.node)

@@ -37,6 +37,12 @@ def signature(outcome: Outcome) -> str:
     return outcome.detail.partition(":")[0] if outcome.status == "crash" else outcome.status
 
 
+def seen_after(was: Outcome, now: Outcome) -> Outcome:
+    """A listed refusal is a pass, except in place of a comparison that worked before."""
+    worked = was.status == "pass" and was.comparison != ENDING
+    return replace(now, status="unsupported") if worked and now.detail.startswith(REFUSED) else now
+
+
 def differences(
     check: str, before: Mapping[int, CaseResult], after: Mapping[int, CaseResult]
 ) -> list[Difference]:
@@ -65,8 +71,9 @@ def _of_case(
             or (now.status == "pass" and later.keys() - earlier.keys())
         ):
             continue
-        if name in earlier and was.status == "pass" and now.detail.startswith(REFUSED):
-            now = replace(now, status="unsupported")  # what worked may not now be turned down
+        if was.detail.startswith(REFUSED) and now.status == "unsupported":
+            continue  # what was turned down never worked, so it cannot have been removed
+        now = seen_after(was, now)
         if kind := classify(was, now):
             yield Difference(check, number, name, kind, was, now)
 

@@ -4,7 +4,7 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-from tconform.harness.diff import signature
+from tconform.harness.diff import seen_after, signature
 from tconform.harness.pool import Pool
 from tconform.harness.process import Process, Subject
 from tconform.harness.search import Answer
@@ -24,7 +24,7 @@ class CaseProbe:
     def __call__(self, subject: Subject) -> Answer:
         with self.pool.worker(subject) as worker:
             (result,) = worker.run(self.found.check, [self.case])
-        outcome = result.outcome_of(self.found.comparison)
+        outcome = seen_after(self.found.was, result.outcome_of(self.found.comparison))
         if signature(outcome) == signature(self.found.now):
             return Answer("bad", outcome.detail)
         if signature(outcome) == signature(self.found.was):

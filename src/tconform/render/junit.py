@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from tconform.outcomes import FAILURES
+from tconform.outcomes import FAILURES, REFUSED
 from tconform.render import common
 from tconform.results import SIGNATURE, CheckResult, Results, SubjectResult
 
@@ -36,9 +36,12 @@ def junit(results: Results) -> bytes:
 def _verdict(check: CheckResult, blocked: bool, command: str) -> tuple[str, str] | None:
     if check.status == "pass" and not blocked:
         return None
-    outcomes = (outcome for case in check.cases.values() for outcome in case.outcomes)
-    wanted = "unsupported" if check.status == "pass" else check.status
-    message = common.said(next(outcome for outcome in outcomes if outcome.status == wanted))
+    outcomes = [outcome for case in check.cases.values() for outcome in case.outcomes]
+    if check.status == "pass":  # it blocks for what it now lacks or refuses
+        telling = (o for o in outcomes if o.status == "unsupported" or o.detail.startswith(REFUSED))
+    else:
+        telling = (o for o in outcomes if o.status == check.status)
+    message = common.said(next(telling))
     if check.status == "error":
         return "error", message
     # A gate's tests fail only where the gate blocks.

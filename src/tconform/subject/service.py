@@ -47,6 +47,8 @@ class Service:
         transformers.logging.disable_progress_bar()
         for family in launch.families:
             probe_of(family).offers("the family")  # imports it, once for all forks
+        # In a fork, this search would copy every page of memory.
+        self.functions = functions.live_functions(Path(launch.package))
         self.patches = Patches() if launch.plugin else None
 
     def answer(self, request: Request) -> Iterator[Reply]:
@@ -54,7 +56,7 @@ class Service:
             case Run():
                 kept = request.answers
                 with (
-                    functions.transplanted(Path(self.launch.package), request.transplants),
+                    functions.transplanted(self.functions, request.transplants),
                     answers.kept_in(Path(kept.file), adds=kept.adds) if kept else nullcontext(),
                 ):
                     for case in request.cases:
@@ -105,6 +107,8 @@ class Service:
         record.script = script = Script()
         with activations.watched() as calls, functions.traced(Path(self.launch.package)) as lines:
             result = self._run(request.check, request.case, record)
+        if (outcome := record.outcomes.get(request.comparison)) and outcome.status == "pass":
+            script.refusals = []  # what works here may not be turned down elsewhere
         if request.excused:
             script.refusals = [Refusal(0, len(script.statements), (Exception,), (request.excused,))]
         return Observed(

@@ -6,13 +6,13 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from tconform.protocol import Function
 
+LiveFunctions = dict[Function, list[FunctionType]]
 _REPLACED = ("__code__", "__defaults__", "__kwdefaults__")
 
 
@@ -26,8 +26,7 @@ def traced(package: Path) -> Iterator[dict[Function, set[int]]]:
         code = frame.f_code
         if not code.co_filename.startswith(prefix):
             return None
-        name = code.co_qualname.partition(".<locals>")[0]
-        seen = lines[Function(code.co_filename.removeprefix(prefix), name)]
+        seen = lines[_outermost(code, prefix)]
 
         def on_line(frame: FrameType, _event: str, _arg: Any) -> Any:
             seen.add(frame.f_lineno or 0)
@@ -42,12 +41,23 @@ def traced(package: Path) -> Iterator[dict[Function, set[int]]]:
         sys.settrace(None)
 
 
+def live_functions(package: Path) -> LiveFunctions:
+    """Find the package's functions. Objects that the collector has frozen are not searched."""
+    found, prefix = defaultdict(list), f"{package}/"
+    for live in gc.get_objects():
+        if type(live) is FunctionType and live.__code__.co_filename.startswith(prefix):
+            found[_outermost(live.__code__, prefix)].append(live)
+    return found
+
+
 @contextmanager
-def transplanted(package: Path, transplants: list[tuple[Function, str]]) -> Iterator[None]:
+def transplanted(
+    functions: LiveFunctions, transplants: list[tuple[Function, str]]
+) -> Iterator[None]:
     """Give live functions another build's code, beneath whatever decorates them."""
     undo = []
     for function, source in transplants:
-        for live in _live_functions().get((str(package / function.file), function.name), []):
+        for live in functions.get(function, []):
             undo += [(live, name, getattr(live, name)) for name in _REPLACED]
             _graft(live, function.name, source)
     try:
@@ -57,16 +67,10 @@ def transplanted(package: Path, transplants: list[tuple[Function, str]]) -> Iter
             setattr(live, name, value)
 
 
-@cache
-def _live_functions() -> dict[tuple[str, str], list[FunctionType]]:
-    gc.unfreeze()  # or what was imported is not listed
-    found = defaultdict(list)
-    for live in gc.get_objects():
-        if type(live) is FunctionType:
-            outermost = live.__code__.co_qualname.partition(".<locals>")[0]
-            found[live.__code__.co_filename, outermost].append(live)
-    gc.freeze()
-    return found
+def _outermost(code: CodeType, prefix: str) -> Function:
+    return Function(
+        code.co_filename.removeprefix(prefix), code.co_qualname.partition(".<locals>")[0]
+    )
 
 
 def _graft(live: FunctionType, name: str, source: str) -> None:
