@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tconform.checking.compare import assert_conforms, assert_equal
 from tconform.checking.run import new_record, run_case
@@ -75,8 +77,17 @@ def test_confirming_the_set_up_makes_no_pass():
     assert run(invariant).status == "unsupported"
 
 
-def test_a_full_disk_is_no_verdict_on_the_subject():
+def test_a_full_disk_or_memory_is_no_verdict_on_the_subject():
     assert run(lambda: call(Path("/dev/full").write_bytes, b"x")).status == "error"
+    assert run(lambda: call(torch.empty, 2**58)).status == "error"
+
+
+@given(size=st.integers(1, 3000), data=st.data())
+def test_one_bad_number_anywhere_is_wrong(size, data):
+    expected, actual = torch.ones(size, dtype=torch.float64), torch.ones(size)
+    bad = data.draw(st.sampled_from([math.nan, math.inf, -math.inf, 1.001]))
+    actual[data.draw(st.integers(0, size - 1))] = bad
+    assert run(lambda: assert_conforms("x", call(actual.clone), expected)).status == "wrong"
 
 
 def test_an_empty_expectation_is_an_error_beside_any_pass():

@@ -100,6 +100,53 @@ def test_a_selection_that_nothing_supports(tconform):
     assert (run.code, "no selected check is supported" in run.err) == (2, True)
 
 
+def test_a_refusal_of_what_worked_blocks_and_is_explained(tconform, copy_of_release, tmp_path):
+    tree = copy_of_release(tmp_path / "tree", "5.27.1")
+    crop = ("cache_utils.py", "DynamicSlidingWindowLayer.crop")
+    tree.edit(*crop, "self.get_seq_length() >= self.sliding_window", "True")
+    run = tconform("gate", tree.folder, "-k", "operations and mistral-trimmed")
+    assert run.code == 1, run.err
+    (cause,) = (cause for cause in run.results["causes"] if cause["kind"] == "removed")
+    best = cause["explanation"]["suspects"][0]
+    assert (best["function"]["name"], best["cures"]) == (crop[1], True)
+    (script := tmp_path / "bug.py").write_text(cause["explanation"]["reproducer"])
+    sides = [Release(Version("5.27.1")), Folder("tree", tree.folder / "transformers")]
+    probe = ScriptProbe(script, 20, preloaded=True)
+    assert [probe(Subject(prepare(side, Index()))).verdict for side in sides] == ["good", "bad"]
+
+
+def test_sequence_bias_must_stay_readable_from_json(tconform, copy_of_release, tmp_path):
+    tree = copy_of_release(tmp_path / "tree", "5.27.1")
+    file = tree.folder / "transformers/generation/logits_process.py"
+    source = file.read_text().replace("self._convert_list_arguments_into_dict()", "")
+    file.write_text(source.replace("_convert_list_arguments_into_dict", "unused"))
+    run = tconform("gate", tree.folder, "-k", "decoding and llama-beam", "--no-explain")
+    assert (run.code, "lacks sequence_bias as a list" in run.out) == (1, True)
+
+
+def test_a_baseline_that_died_once_hides_no_crash(tconform, tree, copy_of_release, tmp_path):
+    once = f"__import__('pathlib').Path({str(tmp_path / 'once')!r})"
+    die = f"(-x2 if {once}.exists() else {once}.touch() or __import__('os').abort())"
+    baseline = copy_of_release(tmp_path / "baseline")
+    baseline.edit(LLAMA, "rotate_half", "-x2", die)
+    tree.edit(LLAMA, "rotate_half", "-x2", "-None")
+    selection = ("-k", "forward/ and (llama or qwen2) and eager", "--no-explain")
+    assert tconform("gate", tree.folder, "--baseline", baseline.folder, *selection).code == 1
+
+
+@pytest.mark.parametrize(
+    ("code", "selection", "cause"),
+    [
+        ("-None", "forward/ and llama-eager", "passes no comparison"),
+        ("__import__('os').abort()", "forward/ and eager", "cannot be compared"),
+    ],
+)
+def test_failing_alike_on_both_sides_proves_nothing(tconform, tree, code, selection, cause):
+    tree.edit(LLAMA, "rotate_half", "-x2", code)
+    run = tconform("gate", tree.folder, "--baseline", tree.folder, "-k", selection)
+    assert (run.code, cause in run.err) == (2, True)
+
+
 def test_repro_writes_a_script_for_a_failing_check(tconform, tmp_path):
     assert tconform("repro", "4.43.4", "-k", "window and qwen2", "-o", "bug.py").code == 0
     probe = ScriptProbe(tmp_path / "bug.py", 20)

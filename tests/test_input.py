@@ -2,6 +2,7 @@
 
 import json
 import threading
+import zipfile
 
 import pytest
 from hypothesis import given
@@ -47,6 +48,32 @@ def index(monkeypatch, tmp_path):
 )
 def test_specs(index, typed, meant):
     assert [spec.name for spec in specs.parse([typed], index)] == meant.split()
+
+
+def test_a_checkout_named_like_a_release_is_not_mistaken_for_it(index, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (package := tmp_path / "v5/src/transformers").mkdir(parents=True)
+    assert specs.parse_one("v5", index).name == "5.0.0"
+    (package / "__init__.py").touch()
+    with pytest.raises(Unusable, match=r"write \./v5"):
+        specs.parse_one("v5", index)
+    assert specs.parse_one("./v5", index).package == package
+
+
+def test_a_wheel_rebuilt_under_its_name_is_installed_anew(index, tmp_path):
+    def release_with(code):
+        with zipfile.ZipFile(tmp_path / "transformers-9.0.0-py3-none-any.whl", "w") as wheel:
+            wheel.writestr("transformers/__init__.py", code)
+            info = "transformers-9.0.0.dist-info"
+            metadata = "Metadata-Version: 2.1\nName: transformers\nVersion: 9.0.0\n"
+            wheel.writestr(f"{info}/METADATA", metadata)
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            wheel.writestr(f"{info}/RECORD", "")
+        folder = overlays.release_folder(Version("9.0.0"), Index(tmp_path))
+        return (folder / "transformers/__init__.py").read_text()
+
+    assert [release_with(code) for code in ("first", "again")] == ["first", "again"]
+    assert not overlays.is_installed(Version("9.0.0"))  # so it never stands for the index's
 
 
 def test_every_patch_leaves_out_yanked_releases(index):

@@ -14,6 +14,10 @@ from tconform.checking.traced import Crash, Refused, Unsupported
 from tconform.errors import without_credentials
 from tconform.outcomes import ENDING, CaseResult, Outcome, Status
 
+_SHORTAGES = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN}
+# As safetensors, torch's CPU allocator and `threading` say it, with no errno.
+_SHORTAGES_IN_WORDS = ("No space left", "can't allocate memory", "can't start new thread")
+
 
 def new_record(device: str, dtype: str) -> Record:
     return Record(device, getattr(torch, dtype), Tolerance(getattr(torch, dtype)))
@@ -56,10 +60,9 @@ def _compared_anything(record: Record) -> bool:
 
 def _is_the_machines(raised: BaseException) -> bool:
     """Tell whether the machine ran out of something, which says nothing about the subject."""
-    full = getattr(raised, "errno", None) in {errno.ENOSPC, errno.EDQUOT, errno.EMFILE}
     return (
-        full
-        or "No space left" in str(raised)
+        getattr(raised, "errno", None) in _SHORTAGES
+        or any(text in str(raised) for text in _SHORTAGES_IN_WORDS)
         or isinstance(raised, MemoryError | torch.OutOfMemoryError)
     )
 

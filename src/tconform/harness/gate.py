@@ -98,17 +98,23 @@ class Gate:
         )
         if problem := trouble(before) or why_nothing_is_proved(after):
             return problem
-        works = any(
-            case.status == "pass" for s in after for c in s.checks for case in c.cases.values()
-        )
-        if self.pairs[0][1].plugin and not works:
+        ran = [case for s in after for check in s.checks for case in check.cases.values()]
+        if self.pairs[0][1].plugin and not any(case.status == "pass" for case in ran):
             return "the plug-in passes no case on either side"
+        if not any(o.status == "pass" and not o.is_aside for c in ran for o in c.comparisons):
+            return f"{after[0].name} passes no comparison"
         for _, check in self.confirmed:
             return f"{check} failed once but not in a fresh process; run again with --fresh"
         for baseline, candidate in self.pairs:
             old, new = (self.survey.results[subject] for subject in (baseline, candidate))
             if any(not cases or cases.keys() != new[check].keys() for check, cases in old.items()):
                 return f"results are missing for {candidate.build.name}"
+            for check, results in old.items():
+                # A death stands for the rest of its check, which may have passed had it run.
+                for number, result in results.items():
+                    if died(result) and new[check][number].status == "crash":
+                        how = result.ending.detail
+                        return f"{check} cannot be compared; on {baseline.build.name}, {how}"
         return None
 
     def stale_entries(self) -> list[accept.Entry]:
@@ -162,17 +168,15 @@ class Gate:
 
     def _confirm_all(self) -> None:
         for (baseline, candidate), check in product(self.pairs, self.survey.checks):
-            found = self.unaccepted(baseline, candidate, check.id)
-            if found and (candidate, check.id) not in self.confirmed:
+            if (candidate, check.id) not in self.confirmed:
                 self._retry_deaths(baseline, check.id)
                 if found := self.unaccepted(baseline, candidate, check.id):
-                    self.confirmed[candidate, check.id] = self._confirm(
-                        baseline, candidate, found[0]
-                    )
+                    holds = self._confirm(baseline, candidate, found[0])
+                    self.confirmed[candidate, check.id] = holds
 
     def _retry_deaths(self, baseline: Subject, check: str) -> None:
-        """A busy machine may have cost the baseline a worker, which would look like a change."""
-        results = self.survey.results[baseline][check]
+        """A busy machine may have cost the baseline a worker, which can fake or hide a change."""
+        results = self.survey.results.get(baseline, {}).get(check, {})
         if lost := [number for number, result in results.items() if died(result)]:
             with self.survey.pool.worker(baseline) as worker:
                 cases = [self.survey.cases.nth(check, number).json for number in lost]

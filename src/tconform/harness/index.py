@@ -34,7 +34,7 @@ class Index:
     @cached_property
     def known(self) -> dict[Version, bool]:
         """Map each release from the oldest supported one on to whether it was yanked."""
-        listing = self._in_wheelhouse(self.wheelhouse) if self.wheelhouse else self._listed()
+        listing = self._in_wheelhouse() if self.wheelhouse else self._listed()
         versions = sorted((Version(version), yanked) for version, yanked in listing.items())
         return {version: yanked for version, yanked in versions if version >= OLDEST}
 
@@ -43,11 +43,16 @@ class Index:
         """List the final releases that were not yanked, oldest first."""
         return [v for v, yanked in self.known.items() if not yanked and not v.is_prerelease]
 
-    def _in_wheelhouse(self, folder: Path) -> dict[str, bool]:
-        wheels = list(folder.glob("transformers-*.whl"))
-        if not wheels:
-            raise Unusable(f"the wheelhouse {folder} holds no transformers wheel")
-        return {str(parse_wheel_filename(wheel.name)[1]): False for wheel in wheels}
+    @cached_property
+    def wheels(self) -> dict[Version, Path]:
+        """Map each release in the wheelhouse, if there is one, to its file."""
+        files = sorted(self.wheelhouse.glob("transformers-*.whl")) if self.wheelhouse else []
+        return {parse_wheel_filename(file.name)[1]: file for file in files}
+
+    def _in_wheelhouse(self) -> dict[str, bool]:
+        if not self.wheels:
+            raise Unusable(f"the wheelhouse {self.wheelhouse} holds no transformers wheel")
+        return dict.fromkeys(map(str, self.wheels), False)
 
     def _listed(self) -> dict[str, bool]:
         saved = cache_folder("index") / hashlib.sha256((self.url or "").encode()).hexdigest()[:16]

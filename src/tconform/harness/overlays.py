@@ -35,6 +35,8 @@ def is_installed(version: Version) -> bool:
 
 def release_folder(version: Version, index: Index) -> Path:
     """Return a folder that holds this release's package alone."""
+    if wheel := index.wheels.get(version):  # which may have been rebuilt under the same name
+        return wheel_folder(wheel, index)
     wanted = f"transformers=={version}"
     folder = cache_folder("releases") / str(version)
     return made_once(folder, lambda target: _install(target, index, "--no-deps", wanted))

@@ -66,6 +66,12 @@ def parse(texts: Iterable[str], index: Index, *, every_patch: bool = False) -> l
         raise Unusable("no release was named")
     specs: list[Spec] = []
     for word in words:
+        is_release = word.lower() in {"latest", "installed"} or version_in(word)
+        if is_release and _package_in(Path(word)):
+            raise Unusable(
+                f"{word!r} is both a release and a folder here; write ./{word} for the folder, "
+                "or run from elsewhere for the release"
+            )
         if ends := re.fullmatch(r"([^/]*\d)\s*\.\.\s*([^/]+)", word):
             specs += map(Release, _range(ends[1], ends[2], index, every_patch))
         elif every_patch and (minor := version_in(word)) and len(minor.release) == 2:
@@ -108,18 +114,18 @@ def _single(word: str, index: Index) -> Spec:
     if path.is_file() and path.suffix == ".whl":
         return Wheel(word, path)
     if path.is_dir():
-        return Folder(word, _package_in(path))
+        if package := _package_in(path):
+            return Folder(word, package)
+        raise Unusable(f"{path} holds neither transformers/ nor src/transformers/")
     raise Unusable(
         f"{word!r} is not a release, a range, `latest`, `installed`, a wheel, a git URL or a folder"
     )
 
 
-def _package_in(folder: Path) -> Path:
+def _package_in(folder: Path) -> Path | None:
     itself = [folder] if folder.resolve().name == "transformers" else []
-    for package in (folder / "src/transformers", folder / "transformers", *itself):
-        if (package / "__init__.py").is_file():
-            return package
-    raise Unusable(f"{folder} holds neither transformers/ nor src/transformers/")
+    places = (folder / "src/transformers", folder / "transformers", *itself)
+    return next((package for package in places if (package / "__init__.py").is_file()), None)
 
 
 def version_in(word: str) -> Version | None:

@@ -6,7 +6,7 @@ import msgspec
 
 from tconform.cases.generation import Generation
 from tconform.cases.prompts import Prompt
-from tconform.checking.traced import Traced, call
+from tconform.checking.traced import Traced, call, where_offered
 from tconform.subject.model import LiveModel
 from tconform.subject.portable import generation
 
@@ -86,8 +86,12 @@ def _settings(model: LiveModel, case: Generation) -> dict[str, Any]:
         settings.pop(not_a_setting, None)
     if len(rules.eos_token_id) == 1:
         settings["eos_token_id"] = rules.eos_token_id[0]
-    if rules.sequence_bias and (case.route == "keywords" or model.lacks("sequence_bias as a list")):
-        settings["sequence_bias"] = dict(rules.sequence_bias)
+    if rules.sequence_bias:
+        as_list, settings["sequence_bias"] = settings["sequence_bias"], dict(rules.sequence_bias)
+        if case.route != "keywords":
+            with where_offered(feature := "sequence_bias as a list"):  # as JSON must spell it
+                model.require(feature)
+                settings["sequence_bias"] = as_list
     if rules.exponential_decay_length_penalty:
         settings["exponential_decay_length_penalty"] = rules.exponential_decay_length_penalty
     if case.total_lengths:
