@@ -1,15 +1,18 @@
 """The history: how it is condensed, what is published, and the advice that follows."""
 
 import json
+import re
 
 import pytest
 from msgspec.structs import replace
+from packaging.version import Version
 
 from tconform import ledger
 from tconform.cli import main
 from tconform.history import record
-from tconform.history.advice import Advisor
+from tconform.history.advice import Advisor, Entry
 from tconform.history.record import Topic
+from tconform.model.families import FAMILIES
 from tconform.paths import FIXTURES, ROOT
 from tconform.render import reproducers, timelines
 
@@ -76,7 +79,9 @@ def test_only_a_release_that_is_shown_to_be_right_is_advised():
     advisor = Advisor(history, ["opt"], lambda *_: True)
     (entry,) = advisor.faults("4")
     assert advisor.nearest_without(entry, "4") == ["2", "7"]
-    assert [advisor.upgrade("4", new)["Fixes"] for new in "57"] == [[], [entry]]
+    assert advisor.likely_fixed_in(entry, "4") == "5"
+    fixes = [advisor.upgrade("4", new)["Fixes"] for new in "57"]
+    assert fixes == [[Entry(issue, ["opt"], is_shown=False)], [entry]]
 
 
 def test_the_faults_of_a_release(advise):
@@ -90,13 +95,40 @@ def test_the_faults_of_a_release(advise):
 def test_a_rare_fault_of_generate_is_every_familys(advise):
     for family in ("llama", "mistral", "opt", "qwen2"):
         assert "more than max_new_tokens" in advise("4.57", "--family", family)[1]
-    assert "0 known faults" in advise("4.31", "--family", "qwen2")[1]
+    assert "static cache" not in advise("4.38.2", "--family", "opt")[1]  # which it cannot use yet
+
+
+def test_a_fault_that_another_hides_is_still_listed(advise):
+    text = advise("4.46", "--family", "qwen2")[1]
+    assert "(likely)" in section(text, "Cached keys keep the frequencies")
+    text = advise("4.45", "--family", "qwen2")[1]
+    assert "No release is shown" in section(text, "Cached keys keep the frequencies")
+
+
+def test_a_release_that_cannot_run_the_model_is_neither_clean_nor_advised(advise):
+    assert advise("4.36", "--family", "qwen2") == (0, "transformers 4.36.2 has no qwen2.\n")
+    config = ("--config", FIXTURES / "configs/llama-3.1-8b.json")
+    assert "lacks what this model needs: RoPE types by name" in advise("4.42", *config)[1]
+    text = advise("4.44", *config)[1]
+    advised = re.findall(r"Nearest without it: ([\d.]+)", text)
+    assert "lacks" not in text
+    assert min(map(Version, advised)) >= Version("4.43")
+
+
+def test_a_family_in_the_ledger_selects_no_other():
+    """`opt` alone is also in "option", and `llama` in "llama3"."""
+    checks = record.load().checks
+    for issue in ledger.issues():
+        for word in re.findall(r"[^\s()]+", issue.check):
+            if (family := word.strip("[]")) in FAMILIES:
+                assert all(f"[{family}" in check for check in checks if word in check), issue.title
 
 
 def test_an_upgrade(advise):
     _, text = advise("4.44", "4.57")
     assert WINDOW in section(text, "Fixes")
     assert "sink cache" in section(text, "Removes")
+    assert "sink cache" in section(advise("4.40", "4.57", "--family", "llama")[1], "Removes")
     assert "head_dim is unset" in section(text, "Breaks") + section(text, "Brings")
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from functools import cache
 from typing import Literal
 
@@ -71,6 +71,12 @@ def issues_in(version: str) -> list[Issue]:
 def explanation(version: str, check: str, traits: Set[str], outcome: Outcome) -> Issue | None:
     """Return the issue that a failure shows. Of several, the first in the ledger."""
     return next((i for i in _issues_of(version, check) if i.shown_by(check, traits, outcome)), None)
+
+
+def lists(title: str, version: str, checks: Iterable[str]) -> bool:
+    """Tell whether the ledger has this issue in this release, for any of these checks."""
+    entries = [issue for issue in issues_in(version) if issue.title == title]
+    return any(_selects(issue.check, check) for check in checks for issue in entries)
 
 
 def expected_in(version: str, check: str, traits: Set[str], result: CaseResult) -> set[str]:

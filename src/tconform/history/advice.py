@@ -1,17 +1,23 @@
 """Read off the history what one release has, and what an upgrade changes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
+from functools import cached_property
 
-from tconform.history.record import ABSENT, HIDDEN, SHOWN, UNSUPPORTED, History, Topic
+from tconform import ledger
+from tconform.history.record import ABSENT, HIDDEN, SHOWN, THE_FAMILY, UNSUPPORTED, History, Topic
 
 Concern = Callable[[str, str], bool]  # whether the issue with this title matters in this release
+# Where another fault hides one, the ledger's range says whether it is likely to be there.
+LIKELY, UNLIKELY = "+", HIDDEN
+THERE, NOT_THERE = SHOWN + LIKELY, ABSENT + UNLIKELY
 
 
 @dataclass(frozen=True)
 class Entry:
     topic: Topic
     families: list[str]
+    is_shown: bool  # and not merely likely
 
 
 @dataclass(frozen=True)
@@ -19,53 +25,74 @@ class Advisor:
     history: History
     families: list[str]
     concerns: Concern
+    needs: Set[str] = frozenset({THE_FAMILY})
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {release: place for place, release in enumerate(self.history.releases)}
 
     def faults(self, release: str) -> list[Entry]:
-        return list(self._where(self.history.issues, release, SHOWN, release, SHOWN))
+        return list(self._where(self.history.issues, release, THERE, release, THERE))
+
+    def lacking(self, release: str) -> list[Entry]:
+        """List what the model needs and this release lacks."""
+        needed = [topic for topic in self.history.lacks if topic.title in self.needs]
+        return list(self._where(needed, release, SHOWN, release, SHOWN))
 
     def nearest_without(self, entry: Entry, release: str) -> list[str]:
         """Return the nearest older and the nearest newer release that are shown to be right."""
-        releases, here = self.history.releases, self.history.releases.index(release)
-        lines = [entry.topic.timelines[family] for family in entry.families]
-        right = [
-            place
-            for place, name in enumerate(releases)
-            if all(line[place] == ABSENT for line in lines) and name not in self.history.yanked
-        ]
-        nearest = [p for p in right if p < here][-1:] + [p for p in right if p > here][:1]
-        return [releases[place] for place in nearest]
+        older, newer = self._either_side(entry, release, ABSENT)
+        return older[-1:] + newer[:1]
+
+    def likely_fixed_in(self, entry: Entry, release: str) -> str | None:
+        """Return a newer release that is likely to be right, if none before it is shown to be."""
+        shown, likely = (self._either_side(entry, release, m)[1][:1] for m in (ABSENT, NOT_THERE))
+        return likely[0] if likely != shown else None
 
     def gone_with_its_feature(self, entry: Entry, release: str) -> str | None:
-        here = self.history.releases.index(release)
-        lines = [entry.topic.timelines[family] for family in entry.families]
-        later = enumerate(self.history.releases[here:], start=here)
-        return next((n for p, n in later if all(line[p] == UNSUPPORTED for line in lines)), None)
+        return next(iter(self._either_side(entry, release, UNSUPPORTED)[1]), None)
 
     def upgrade(self, old: str, new: str) -> dict[str, list[Entry]]:
         issues, lacks = self.history.issues, self.history.lacks
         groups = {
-            "Breaks": self._where(issues, old, ABSENT + HIDDEN, new, SHOWN),
+            "Breaks": self._where(issues, old, NOT_THERE, new, THERE),
             "Removes": self._where(lacks, old, ABSENT, new, SHOWN),
-            "Fixes": self._where(issues, old, SHOWN, new, ABSENT),
-            "Brings, with features that are new": self._where(issues, old, UNSUPPORTED, new, SHOWN),
-            "Leaves, or hides behind another fault": self._where(
-                issues, old, SHOWN, new, SHOWN + HIDDEN
-            ),
+            "Fixes": self._where(issues, old, THERE, new, NOT_THERE),
+            "Brings, with features that are new": self._where(issues, old, UNSUPPORTED, new, THERE),
+            "Leaves": self._where(issues, old, THERE, new, THERE),
         }
         return {heading: list(entries) for heading, entries in groups.items()}
+
+    def _either_side(self, entry: Entry, release: str, marks: str) -> tuple[list[str], list[str]]:
+        """List the older and the newer releases that have these marks and can be advised."""
+
+        def qualifies(name: str) -> bool:
+            return (
+                all(self._mark(entry.topic, family, name) in marks for family in entry.families)
+                and name not in self.history.yanked
+                and not any(set(lack.families) & set(entry.families) for lack in self.lacking(name))
+            )
+
+        releases, here = self.history.releases, self._places[release]
+        return list(filter(qualifies, releases[:here])), list(filter(qualifies, releases[here:]))
 
     def _where(
         self, topics: list[Topic], old: str, marks_before: str, new: str, marks_after: str
     ) -> Iterator[Entry]:
-        before, after = map(self.history.releases.index, (old, new))
         for topic in topics:
-            families = [
-                family
-                for family, line in topic.timelines.items()
+            marks = {
+                family: (self._mark(topic, family, old), self._mark(topic, family, new))
+                for family in topic.timelines
                 if family in self.families
-                and line[before] in marks_before
-                and line[after] in marks_after
-                and (not topic.kind or any(self.concerns(topic.title, r) for r in (old, new)))
-            ]
-            if families:
-                yield Entry(topic, families)
+            }
+            fits = {f: m for f, m in marks.items() if m[0] in marks_before and m[1] in marks_after}
+            if fits and (not topic.kind or any(self.concerns(topic.title, r) for r in (old, new))):
+                is_shown = any(not {LIKELY, UNLIKELY} & set(pair) for pair in fits.values())
+                yield Entry(topic, list(fits), is_shown)
+
+    def _mark(self, topic: Topic, family: str, release: str) -> str:
+        mark = topic.timelines[family][self._places[release]]
+        if mark != HIDDEN or not topic.kind:
+            return mark
+        checks = (check for check in self.history.checks if f"[{family}" in check)
+        return LIKELY if ledger.lists(topic.title, release, checks) else UNLIKELY

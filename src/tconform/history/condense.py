@@ -1,17 +1,28 @@
 """Condense the results of one release after another into timelines."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 
 from tconform import ledger
 from tconform.harness.causes import compare
-from tconform.history.record import ABSENT, HIDDEN, SHOWN, STATUS_MARKS, UNSUPPORTED, Topic
+from tconform.history.record import (
+    ABSENT,
+    HIDDEN,
+    SHOWN,
+    STATUS_MARKS,
+    THE_FAMILY,
+    UNSUPPORTED,
+    Topic,
+)
 from tconform.model.families import FAMILIES
-from tconform.outcomes import LACKS, CaseResult
+from tconform.outcomes import ENDING, FAILURES, LACKS, REFUSED, CaseResult, Outcome
 from tconform.results import SubjectResult
 
 Place = tuple[str, int, str]  # check, case and comparison
 Key = tuple[str, str]  # title and family
+_PASSED = CaseResult([])
 
 
 @dataclass
@@ -35,14 +46,12 @@ class Chronicle:
     _issues: _Sightings = field(default_factory=_Sightings)
     _lacks: _Sightings = field(default_factory=_Sightings)
     _unpassed: dict[str, dict[tuple[str, int], CaseResult]] = field(default_factory=dict)
-    _has_family: dict[str, list[bool]] = field(default_factory=lambda: defaultdict(list))
+    _families: set[str] = field(default_factory=set)
     _previous: SubjectResult | None = None
 
     def add(self, release: SubjectResult) -> None:
         name, unpassed = release.name, {}
-        supported = {check.family for check in release.checks if check.status != "unsupported"}
-        for family in {check.family for check in release.checks}:
-            self._has_family[family].append(family in supported)
+        self._families |= {check.family for check in release.checks}
         for check in release.checks:
             self.checks[check.id] += STATUS_MARKS[check.status]
             for title, pairs in check.issues.items():
@@ -50,8 +59,11 @@ class Chronicle:
                     self._issues.add(title, check.family, name, (check.id, *pair))
             for number, case in check.cases.items():
                 others = [o for o in case.comparisons if o.status != "pass"]
-                if others or case.ending.status != "pass":
-                    unpassed[check.id, number] = CaseResult(others, case.ending)
+                ending = case.ending
+                if check.id.startswith("checkpoint/") and ending.detail.startswith(REFUSED):
+                    ending = Outcome(ENDING, "unsupported")  # no release to advise for that config
+                if others or ending.status != "pass":
+                    unpassed[check.id, number] = CaseResult(others, ending)
                 for outcome in [*others, case.ending]:
                     if outcome.detail.startswith(LACKS):
                         place = (check.id, number, outcome.comparison)
@@ -77,14 +89,14 @@ class Chronicle:
                 title=title,
                 kind=known[title].kind,
                 link=known[title].link,
-                timelines=self._pooled(lines) if self._is_shared(title) else lines,
+                timelines=self._pooled(title, lines) if self._is_shared(title) else lines,
             )
             for title, lines in self._timelines(self._issues).items()
         ]
 
     def lacks(self) -> list[Topic]:
         return [
-            Topic(title=title, timelines=lines)
+            Topic(title=title, timelines={family: _bridged(line) for family, line in lines.items()})
             for title, lines in self._timelines(self._lacks).items()
             if any(ABSENT in line for line in lines.values())
         ]
@@ -94,17 +106,23 @@ class Chronicle:
         seen = (places for (t, _), places in self._issues.places.items() if t == title)
         in_generate = all(check.startswith("generate/") for places in seen for check, *_ in places)
         named = " ".join(f"{i.check} {i.case}" for i in ledger.issues() if i.title == title)
-        return in_generate and not any(word in named for word in (*FAMILIES, "window", "sliding"))
+        particular = (*FAMILIES, "window", "sliding", "mixed-layers")
+        return in_generate and not any(word in named for word in particular)
 
-    def _pooled(self, lines: dict[str, str]) -> dict[str, str]:
+    def _pooled(self, title: str, lines: dict[str, str]) -> dict[str, str]:
         """Let all families' cases speak for each, since a rare fault shows in few of them."""
         order = (SHOWN, ABSENT, HIDDEN, UNSUPPORTED)
         pooled = [min(marks, key=order.index) for marks in zip(*lines.values(), strict=True)]
+        needs = [THE_FAMILY, *["static cache by name"] * ("static cache" in title)]
+
+        def mark(family: str, release: str, shared: str) -> str:
+            is_own = release in self._issues.releases[title, family]
+            lacks = any(release in self._lacks.releases[need, family] for need in needs)
+            return UNSUPPORTED if lacks and not is_own else shared
+
         timelines = {
-            family: "".join(
-                mark if there else UNSUPPORTED for mark, there in zip(pooled, exists, strict=True)
-            )
-            for family, exists in sorted(self._has_family.items())
+            family: "".join(map(partial(mark, family), self._unpassed, pooled))
+            for family in sorted(self._families)
         }
         return {family: line for family, line in timelines.items() if SHOWN in line}
 
@@ -112,18 +130,27 @@ class Chronicle:
         timelines: dict[str, dict[str, str]] = defaultdict(dict)
         for (title, family), places in sorted(seen.places.items()):
             timelines[title][family] = "".join(
-                SHOWN if release in seen.releases[title, family] else self._mark(release, places)
+                SHOWN
+                if release in seen.releases[title, family]
+                else self._mark(title, release, places)
                 for release in self._unpassed
             )
         return timelines
 
-    def _mark(self, release: str, places: set[Place]) -> str:
+    def _mark(self, title: str, release: str, places: set[Place]) -> str:
         """Tell a release that is right from one in which the topic had no chance to show."""
-        mark = UNSUPPORTED
-        for check, number, comparison in places:
-            case = self._unpassed[release].get((check, number))
-            status = case.outcome_of(comparison).status if case else "pass"
-            if status == "pass":
-                return ABSENT
-            mark = mark if status == "unsupported" else HIDDEN
-        return mark
+        unpassed = self._unpassed[release]
+        statuses = {
+            unpassed.get((check, number), _PASSED).outcome_of(comparison).status
+            for check, number, comparison in places
+        }
+        fails = statuses & FAILURES
+        # A few passes among failures do not overrule a ledger that has the fault in this release.
+        if fails and ledger.lists(title, release, {check for check, *_ in places}):
+            return HIDDEN
+        return ABSENT if "pass" in statuses else HIDDEN if fails else UNSUPPORTED
+
+
+def _bridged(line: str) -> str:
+    """A feature does not come or go just while crashes keep the cases from asking for it."""
+    return re.sub(rf"(.)\{HIDDEN}+(?=\1)", lambda gap: gap[1] * len(gap[0]), line)

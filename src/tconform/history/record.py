@@ -20,6 +20,7 @@ STATUS_MARKS: dict[Status, str] = {
 }
 # The marks of a topic say how a release fares in the comparisons that show the topic in any.
 SHOWN, ABSENT, UNSUPPORTED, HIDDEN = "x", ".", "-", "?"
+THE_FAMILY = "the family"  # the title of the lack of a whole family
 
 
 class Topic(Struct, kw_only=True, omit_defaults=True):

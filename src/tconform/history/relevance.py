@@ -1,11 +1,15 @@
-"""Tell whether a known issue can befall one model, however it is used."""
+"""Tell which known issues can befall one model, and which features it cannot do without."""
 
+import json
 import re
 from itertools import product
 
 import msgspec
+from msgspec.structs import replace
 
 from tconform import ledger
+from tconform.history.record import THE_FAMILY
+from tconform.model.config import config_for
 from tconform.model.description import Model, Rope
 from tconform.model.traits import traits
 from tconform.selection import Expression
@@ -33,3 +37,24 @@ def can_befall(model: Model, title: str, release: str) -> bool:
 
     entries = (issue for issue in ledger.issues_in(release) if issue.title == title)
     return any(not issue.case or is_possible(issue.case) for issue in entries)
+
+
+def needs(model: Model) -> set[str]:
+    """Name the features without which a release refuses the model's file, or misreads it."""
+    assert model.source
+    file = json.loads(model.source)
+    keys = set(config_for(replace(model, source=None))) - _CHOSEN_IN_USE
+    if not model.active_window:
+        keys.discard("layer_types")
+    if "rope_theta" in keys and "rope_theta" not in file:
+        keys.add("rope_parameters")
+    features = {THE_FAMILY, *(f"option {key}" for key in keys)}
+    if rope := model.rope:
+        in_old_form = (file.get("rope_scaling") or {}).keys() == {"type", "factor"}
+        wanted = {
+            "RoPE types by name": not (in_old_form and rope.kind in {"linear", "dynamic"}),
+            "YaRN's mscale": bool(rope.mscale),
+            "YaRN's truncate": rope.truncate is False,
+        }
+        features |= {feature for feature, is_needed in wanted.items() if is_needed}
+    return features
