@@ -14,6 +14,7 @@
 #
 # Needs only torch and transformers. Exits 0 if it holds and 1 if not.
 
+import functools
 import inspect
 import zlib
 
@@ -61,10 +62,6 @@ def feed(model, cache, start=None, keyword="", **inputs):
     return model(**{keyword or cache_keyword(model): cache}, **inputs)
 
 
-def dynamic_cache(config=None):
-    return transformers.DynamicCache(config=config) if config else transformers.DynamicCache()
-
-
 def seeded_weight(name, shape, seed, gains=()):
     """Random weights, large enough that attention, norms and biases all matter."""
     generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} {name}".encode()))
@@ -97,6 +94,7 @@ def as_in_checkpoints(tensors):
     return named
 
 
+@functools.cache
 def loading_options(attention, dtype):
     """Say which attention and dtype are wanted, as this release spells it."""
     config = transformers.PretrainedConfig()
@@ -112,14 +110,19 @@ def build_model(config, seed, attention, dtype, gains=(), device="cpu"):
     model = transformers.AutoModelForCausalLM.from_config(config, **options)
     for name, parameter in as_in_checkpoints(model.named_parameters()).items():
         parameter.data.copy_(seeded_weight(name, parameter.shape, seed, gains))
-    return model.to(device).eval()
+    return model.eval() if device == "cpu" else model.to(device).eval()
 
 
 def new_config(family, **options):
     return transformers.AutoConfig.for_model(family, **options)
 
 
+def dynamic_cache(config=None):
+    return transformers.DynamicCache(config=config) if config else transformers.DynamicCache()
+
+
 torch.set_grad_enabled(False)
+cache = dynamic_cache()
 config = new_config(
     "mistral",
     bos_token_id=None,
@@ -137,7 +140,6 @@ config = new_config(
     sliding_window=3,
 )
 model = build_model(config, seed=40, attention="eager", dtype=torch.float32)
-cache = dynamic_cache()
 output = feed(
     model,
     cache,

@@ -14,6 +14,7 @@
 #
 # Needs only torch and transformers. Exits 0 if it holds and 1 if not.
 
+import functools
 import inspect
 import zlib
 
@@ -102,6 +103,7 @@ def as_in_checkpoints(tensors):
     return named
 
 
+@functools.cache
 def loading_options(attention, dtype):
     """Say which attention and dtype are wanted, as this release spells it."""
     config = transformers.PretrainedConfig()
@@ -117,7 +119,7 @@ def build_model(config, seed, attention, dtype, gains=(), device="cpu"):
     model = transformers.AutoModelForCausalLM.from_config(config, **options)
     for name, parameter in as_in_checkpoints(model.named_parameters()).items():
         parameter.data.copy_(seeded_weight(name, parameter.shape, seed, gains))
-    return model.to(device).eval()
+    return model.eval() if device == "cpu" else model.to(device).eval()
 
 
 def new_config(family, **options):
@@ -137,7 +139,19 @@ config = new_config(
     pad_token_id=None,
     intermediate_size=14,
 )
-model = build_model(config, seed=0, attention="eager", dtype=torch.float32)
+model = build_model(
+    config,
+    seed=0,
+    attention="eager",
+    dtype=torch.float32,
+    gains=(("v_proj", 0.5),),
+)
+configure(
+    model,
+    num_assistant_tokens=1,
+    num_assistant_tokens_schedule="constant",
+    assistant_confidence_threshold=0.0,
+)
 config2 = new_config(
     "llama",
     bos_token_id=None,
@@ -150,29 +164,17 @@ config2 = new_config(
     pad_token_id=None,
     intermediate_size=14,
 )
-model2 = build_model(
-    config2,
-    seed=0,
-    attention="eager",
-    dtype=torch.float32,
-    gains=(("v_proj", 0.5),),
-)
-configure(
-    model2,
-    num_assistant_tokens=1,
-    num_assistant_tokens_schedule="constant",
-    assistant_confidence_threshold=0.0,
-)
+model2 = build_model(config2, seed=0, attention="eager", dtype=torch.float32)
 output = feed(
-    model,
+    model2,
     None,
     input_ids=torch.tensor([[4]]),
     position_ids=torch.tensor([[0]]),
     use_cache=True,
 )
-passes = watch(model2)
+passes = watch(model)
 output2 = generate(
-    model,
+    model2,
     input_ids=torch.tensor([[4, 4]]),
     cache=output.past_key_values,
     max_new_tokens=2,
@@ -180,7 +182,7 @@ output2 = generate(
     output_logits=True,
     return_dict_in_generate=True,
     output_scores=True,
-    assistant_model=model2,
+    assistant_model=model,
 )
 result = len(output2.scores)
 scores = nth(output2.scores, 0)

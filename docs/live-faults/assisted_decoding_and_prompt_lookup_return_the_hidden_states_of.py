@@ -15,6 +15,7 @@
 #
 # Needs only torch and transformers. Exits 0 if it holds and 1 if not.
 
+import functools
 import inspect
 import zlib
 
@@ -99,6 +100,7 @@ def as_in_checkpoints(tensors):
     return named
 
 
+@functools.cache
 def loading_options(attention, dtype):
     """Say which attention and dtype are wanted, as this release spells it."""
     config = transformers.PretrainedConfig()
@@ -114,7 +116,7 @@ def build_model(config, seed, attention, dtype, gains=(), device="cpu"):
     model = transformers.AutoModelForCausalLM.from_config(config, **options)
     for name, parameter in as_in_checkpoints(model.named_parameters()).items():
         parameter.data.copy_(seeded_weight(name, parameter.shape, seed, gains))
-    return model.to(device).eval()
+    return model.eval() if device == "cpu" else model.to(device).eval()
 
 
 def new_config(family, **options):
@@ -136,6 +138,13 @@ config = new_config(
     tie_word_embeddings=True,
 )
 model = build_model(config, seed=1, attention="eager", dtype=torch.float32)
+configure(
+    model,
+    num_assistant_tokens=1,
+    num_assistant_tokens_schedule="heuristic",
+    assistant_confidence_threshold=0.0,
+)
+passes = watch(model)
 config2 = new_config(
     "llama",
     bos_token_id=None,
@@ -150,15 +159,8 @@ config2 = new_config(
     tie_word_embeddings=True,
 )
 model2 = build_model(config2, seed=1, attention="eager", dtype=torch.float32)
-configure(
-    model2,
-    num_assistant_tokens=1,
-    num_assistant_tokens_schedule="heuristic",
-    assistant_confidence_threshold=0.0,
-)
-passes = watch(model2)
 output = generate(
-    model,
+    model2,
     input_ids=torch.tensor([[2]]),
     max_new_tokens=2,
     pad_token_id=0,
@@ -167,7 +169,7 @@ output = generate(
     output_logits=True,
     return_dict_in_generate=True,
     output_scores=True,
-    assistant_model=model2,
+    assistant_model=model,
 )
 result = len(output.scores)
 scores = nth(output.scores, 0)

@@ -12,6 +12,7 @@
 #
 # Needs only torch and transformers. Exits 0 if it holds and 1 if not.
 
+import functools
 import zlib
 
 import torch
@@ -50,6 +51,7 @@ def as_in_checkpoints(tensors):
     return named
 
 
+@functools.cache
 def loading_options(attention, dtype):
     """Say which attention and dtype are wanted, as this release spells it."""
     config = transformers.PretrainedConfig()
@@ -65,7 +67,7 @@ def build_model(config, seed, attention, dtype, gains=(), device="cpu"):
     model = transformers.AutoModelForCausalLM.from_config(config, **options)
     for name, parameter in as_in_checkpoints(model.named_parameters()).items():
         parameter.data.copy_(seeded_weight(name, parameter.shape, seed, gains))
-    return model.to(device).eval()
+    return model.eval() if device == "cpu" else model.to(device).eval()
 
 
 def new_config(family, **options):

@@ -14,6 +14,7 @@
 #
 # Needs only torch and transformers. Exits 0 if it holds and 1 if not.
 
+import functools
 import json
 import tempfile
 import zlib
@@ -24,6 +25,7 @@ import torch
 import transformers
 
 
+@functools.cache
 def loading_options(attention, dtype):
     """Say which attention and dtype are wanted, as this release spells it."""
     config = transformers.PretrainedConfig()

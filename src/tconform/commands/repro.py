@@ -10,6 +10,7 @@ from tconform.files import write_whole
 from tconform.harness import specs
 from tconform.harness.causes import compare_all, name_issues
 from tconform.harness.tally import why_nothing_is_proved
+from tconform.model.families import USUAL
 from tconform.outcomes import ENDING, Outcome
 from tconform.render import folder, reproducers, terminal
 from tconform.results import Difference, Results
@@ -98,7 +99,7 @@ def _failure(results: Results, title: str) -> Difference | None:
         return next((cause.example for cause in causes), None)
     failures = [
         (check.issue_of(number, outcome.comparison) or "", check.id, number, outcome)
-        for check in results.subjects[0].checks
+        for check in sorted(results.subjects[0].checks, key=lambda c: c.family not in USUAL)
         for number, result in check.cases.items()
         for outcome in result.failures
     ]

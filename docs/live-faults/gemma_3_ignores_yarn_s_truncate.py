@@ -1,0 +1,146 @@
+# Written by tconform, from rope/scaling_follows_its_paper[gemma3-yarn]
+#
+# Should hold: Each scaling gives the frequencies and the attention factor that its paper defines,
+# with every optional parameter and in every spelling that transformers documents.
+#
+# Model: Gemma3 with 1 layer, 2 heads, eager attention, head_dim=8, sliding_window=4096,
+# query_pre_attn_scalar=5, sliding_window_pattern=1, rope_scaling={"rope_type": "yarn", "factor":
+# 2.0, "truncate": false}.
+# Input: 1 row of 3 tokens.
+# Run with: cut 2.
+#
+# On 5.27.1: prefix: logits is -0.64318, should be -0.66378 at [0, 1, 11]
+#
+# Needs only torch and transformers. Exits 0 if it holds and 1 if not.
+
+import functools
+import inspect
+import zlib
+
+import torch
+import transformers
+
+
+def cache_keyword(model):
+    return "cache" if accepts(model, "cache") else "past_key_values"
+
+
+def causal_lm(model):
+    """The model itself, inside whatever wraps it."""
+    return next((m for m in model.modules() if "lm_head" in dict(m.named_children())), model)
+
+
+def accepts(model, argument):
+    return argument in inspect.signature(causal_lm(model).forward).parameters
+
+
+def feed(model, cache, start=None, keyword="", **inputs):
+    """Run the model on top of a cache. Some releases must be told which slots to write."""
+    if start is not None and accepts(model, "cache_position"):
+        count = inputs["input_ids" if "input_ids" in inputs else "inputs_embeds"].shape[1]
+        inputs["cache_position"] = torch.arange(start, start + count, device=model.device)
+    return model(**{keyword or cache_keyword(model): cache}, **inputs)
+
+
+def seeded_weight(name, shape, seed, gains=()):
+    """Random weights, large enough that attention, norms and biases all matter."""
+    generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} {name}".encode()))
+    weight = torch.randn(tuple(shape), generator=generator, dtype=torch.float32, device="cpu")
+    if len(shape) == 1:
+        weight = 0.3 * weight + name.endswith("weight")
+    elif "embed" in name:
+        weight *= 0.4
+    else:
+        weight *= (
+            1.5 if any(part in name for part in ("q_proj", "k_proj", "qkv")) else 1.0
+        ) / shape[-1] ** 0.5
+    for part, gain in gains:
+        if part in name:
+            weight *= gain
+    return weight
+
+
+def as_in_checkpoints(tensors):
+    """Name the tensors as a checkpoint does. From 5.0, a model keeps its experts stacked."""
+    named = {}
+    for name, tensor in dict(tensors).items():
+        layer, stacked, part = name.partition(".mlp.experts.")
+        if not stacked:
+            named[name.replace(".mlp.gate.", ".block_sparse_moe.gate.")] = tensor
+        for number, expert in enumerate(tensor if stacked else []):
+            gate, up = expert.chunk(2)
+            pieces = [("w1", gate), ("w3", up)] if "gate" in part else [("w2", expert)]
+            named |= {f"{layer}.block_sparse_moe.experts.{number}.{w}.weight": x for w, x in pieces}
+    return named
+
+
+@functools.cache
+def loading_options(attention, dtype):
+    """Say which attention and dtype are wanted, as this release spells it."""
+    config = transformers.PretrainedConfig()
+    options = {"dtype" if hasattr(config, "dtype") else "torch_dtype": dtype}
+    if attention != "default" and hasattr(config, "_attn_implementation"):
+        options["attn_implementation"] = attention
+    return options
+
+
+def build_model(config, seed, attention, dtype, gains=(), device="cpu"):
+    """A tiny random model whose weights are the same on every release."""
+    options = loading_options(attention, dtype)
+    model = transformers.AutoModelForCausalLM.from_config(config, **options)
+    for name, parameter in as_in_checkpoints(model.named_parameters()).items():
+        parameter.data.copy_(seeded_weight(name, parameter.shape, seed, gains))
+    return model.eval() if device == "cpu" else model.to(device).eval()
+
+
+def new_config(family, **options):
+    return transformers.AutoConfig.for_model(family, **options)
+
+
+torch.set_grad_enabled(False)
+config = new_config(
+    "gemma3_text",
+    bos_token_id=None,
+    eos_token_id=None,
+    vocab_size=19,
+    num_hidden_layers=1,
+    hidden_size=16,
+    num_attention_heads=2,
+    max_position_embeddings=256,
+    pad_token_id=None,
+    intermediate_size=14,
+    num_key_value_heads=2,
+    head_dim=8,
+    sliding_window=4096,
+    query_pre_attn_scalar=5,
+    sliding_window_pattern=1,
+    rope_scaling={"rope_type": "yarn", "factor": 2.0, "truncate": False},
+)
+model = build_model(config, seed=0, attention="eager", dtype=torch.float32)
+output = feed(model, None, input_ids=torch.tensor([[13, 14]]), use_cache=True)
+
+actual = output.logits[0, 1]
+expected = torch.tensor(
+    [
+        1.807127,
+        -4.990127,
+        -1.748157,
+        -0.105997,
+        0.072491,
+        -0.872223,
+        2.61413,
+        0.737259,
+        -0.308551,
+        -2.805812,
+        4.775183,
+        -0.663782,
+        -3.733192,
+        -1.050924,
+        6.33773,
+        -0.852479,
+        -0.284543,
+        -0.237483,
+        1.709464,
+    ],
+)
+torch.testing.assert_close(actual.float(), expected.float(), rtol=0, atol=0.00085)
