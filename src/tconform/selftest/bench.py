@@ -62,8 +62,12 @@ class Bench:
         cold = self._run("matrix", "latest", cores=1, cache=first_run)
         yield self._in_f("`matrix latest`, one core, no cases drawn yet", cold)
         self._run("matrix", "latest")
-        again = self._run("matrix", "latest", "--fresh", cores=1)
-        yield self._in_f("`matrix latest --fresh`, one core", again, 5)
+        again = _median([self._run("matrix", "latest", "--fresh", cores=1) for _ in range(3)])
+        yield self._in_f("`matrix latest --fresh`, one core, median of 3", again, 5)
+        self._run("matrix", "-k", "forward/ and llama-eager", "--no-explain")
+        yield self._in_f(
+            "`matrix --fresh`, five distant releases, two cores", self._run("matrix", "--fresh")
+        )
 
     def gate(self) -> Iterator[Row]:
         newest = str(self.index.releases[-1])
@@ -77,14 +81,11 @@ class Bench:
         faults = [faults[len(faults) * number // count] for number in range(count)]
         for release in {fault.release for fault in faults}:
             self._run("matrix", release, "--profile", "full")
-        timings = sorted(
-            (
-                self._run("gate", self._edited_tree(fault.release, fault), "--fail-fast", expect=1)
-                for fault in faults
-            ),
-            key=lambda timing: timing.seconds,
-        )
-        yield self._in_f(f"with `--fail-fast`, median of {count} faults", timings[count // 2], 3)
+        timings = [
+            self._run("gate", self._edited_tree(fault.release, fault), "--fail-fast", expect=1)
+            for fault in faults
+        ]
+        yield self._in_f(f"with `--fail-fast`, median of {count} faults", _median(timings), 3)
 
     def releases(self) -> Iterator[Row]:
         eight = self._newest_minors(8)
@@ -156,6 +157,10 @@ class Bench:
         source = edits.edited_source(fault, source) if fault else source
         file.write_text(f"{source}# {uuid.uuid4()}\n", encoding="utf-8")
         return str(tree)
+
+
+def _median(timings: list[Timing]) -> Timing:
+    return sorted(timings, key=lambda timing: timing.seconds)[len(timings) // 2]
 
 
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
