@@ -48,26 +48,26 @@ class Bench:
 
     @cached_property
     def f(self) -> float:
-        """Return the time that a fresh Python takes to import torch and the four model classes."""
-        newest = prepare(Release(self.index.releases[-1]), self.index)
-        classes = ", ".join(f"{FAMILIES[family].classes}ForCausalLM" for family in USUAL)
-        command = [sys.executable, "-P", "-c", f"import torch; from transformers import {classes}"]
-        path = os.pathsep.join(map(str, newest.folders))
-        environment = {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": ""}
-        runs = [timed(command, self.folder, 2, 0, environment) for _ in range(4)]
-        return median(run.seconds for run in runs[1:])  # the first may have had to compile
+        self._import()  # which may have to compile
+        return _median([self._import() for _ in range(3)]).seconds
 
     def matrix(self) -> Iterator[Row]:
         first_run = self._cache_with("releases", "dependencies", "bytecode", "index")
         cold = self._run("matrix", "latest", cores=1, cache=first_run)
         yield self._in_f("`matrix latest`, one core, no cases drawn yet", cold)
         self._run("matrix", "latest")
-        again = _median([self._run("matrix", "latest", "--fresh", cores=1) for _ in range(3)])
-        yield self._in_f("`matrix latest --fresh`, one core, median of 3", again, 5)
+        # A shared machine drifts by more than this row's margin, so each run gets its own F.
+        rounds = [
+            (self._import(), self._run("matrix", "latest", "--fresh", cores=1)) for _ in range(5)
+        ]
+        ratio = median(run.seconds / f.seconds for f, run in rounds)
+        timing = _median([run for _, run in rounds])
+        yield Row("`matrix latest --fresh`, one core, median of 5", ratio, "F", 5, timing)
+
+    def default(self) -> Iterator[Row]:
         self._run("matrix", "-k", "forward/ and llama-eager", "--no-explain")
-        yield self._in_f(
-            "`matrix --fresh`, five distant releases, two cores", self._run("matrix", "--fresh")
-        )
+        timing = self._run("matrix", "--fresh")
+        yield self._in_f("`matrix --fresh`, five distant releases, two cores", timing)
 
     def gate(self) -> Iterator[Row]:
         newest = str(self.index.releases[-1])
@@ -126,6 +126,15 @@ class Bench:
         few, many = (self._run("matrix", *twenty[-count:], *checks) for count in (2, 20))
         yield Row("time for ten times the releases", many.seconds / few.seconds, "times", 11, many)
 
+    def _import(self) -> Timing:
+        """Time a fresh Python that imports torch and the four model classes, which gives F."""
+        newest = prepare(Release(self.index.releases[-1]), self.index)
+        classes = ", ".join(f"{FAMILIES[family].classes}ForCausalLM" for family in USUAL)
+        command = [sys.executable, "-P", "-c", f"import torch; from transformers import {classes}"]
+        path = os.pathsep.join(map(str, newest.folders))
+        environment = {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": ""}
+        return timed(command, self.folder, 2, 0, environment)
+
     def _run(
         self, *arguments: str, cores: int = 2, expect: int = 0, cache: Path | None = None
     ) -> Timing:
@@ -165,6 +174,7 @@ def _median(timings: list[Timing]) -> Timing:
 
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "matrix": Bench.matrix,
+    "default": Bench.default,
     "gate": Bench.gate,
     "fail-fast": Bench.fail_fast,
     "releases": Bench.releases,
