@@ -25,6 +25,10 @@ class Outcome(Struct, frozen=True, array_like=True, omit_defaults=True):
     raised_in: str = ""  # file and function of a crash
 
     @property
+    def is_refusal(self) -> bool:
+        return self.detail.startswith(REFUSED)
+
+    @property
     def is_aside(self) -> bool:
         """Tell whether this only confirms the set-up, so that it makes no pass by itself."""
         about_set_up = self.comparison.endswith(("took effect", "the plug-in ran", STAND_IN))

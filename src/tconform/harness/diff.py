@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from tconform.outcomes import ENDING, REFUSED, CaseResult, Outcome
+from tconform.outcomes import ENDING, CaseResult, Outcome
 from tconform.results import Difference, Kind
 
 
@@ -40,7 +40,7 @@ def signature(outcome: Outcome) -> str:
 def seen_after(was: Outcome, now: Outcome) -> Outcome:
     """A listed refusal is a pass, except in place of a comparison that worked before."""
     worked = was.status == "pass" and was.comparison != ENDING
-    return replace(now, status="unsupported") if worked and now.detail.startswith(REFUSED) else now
+    return replace(now, status="unsupported") if worked and now.is_refusal else now
 
 
 def differences(
@@ -71,7 +71,7 @@ def _of_case(
             or (now.status == "pass" and later.keys() - earlier.keys())
         ):
             continue
-        if was.detail.startswith(REFUSED) and now.status == "unsupported":
+        if was.is_refusal and now.status == "unsupported":
             continue  # what was turned down never worked, so it cannot have been removed
         now = seen_after(was, now)
         if kind := classify(was, now):

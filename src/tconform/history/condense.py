@@ -17,7 +17,7 @@ from tconform.history.record import (
     Topic,
 )
 from tconform.model.families import FAMILIES
-from tconform.outcomes import ENDING, FAILURES, LACKS, REFUSED, CaseResult, Outcome
+from tconform.outcomes import ENDING, FAILURES, LACKS, CaseResult, Outcome
 from tconform.results import SubjectResult
 
 Place = tuple[str, int, str]  # check, case and comparison
@@ -60,7 +60,7 @@ class Chronicle:
             for number, case in check.cases.items():
                 others = [o for o in case.comparisons if o.status != "pass"]
                 ending = case.ending
-                if check.id.startswith("checkpoint/") and ending.detail.startswith(REFUSED):
+                if check.id.startswith("checkpoint/") and ending.is_refusal:
                     ending = Outcome(ENDING, "unsupported")  # no release to advise for that config
                 if others or ending.status != "pass":
                     unpassed[check.id, number] = CaseResult(others, ending)

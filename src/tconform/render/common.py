@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import Counter
 
-from tconform.outcomes import REFUSED, Outcome
+from tconform.outcomes import Outcome
 from tconform.results import Cause, Explanation, SubjectResult
 
 STATUSES = ("pass", "wrong", "crash", "inert", "unsupported", "error")
@@ -37,7 +37,7 @@ def symptom(cause: Cause) -> str:
 def said(outcome: Outcome) -> str:
     if outcome.status == "wrong":
         return f"{outcome.comparison} {outcome.detail}"
-    if outcome.status == "pass" and not outcome.detail.startswith(REFUSED):
+    if outcome.status == "pass" and not outcome.is_refusal:
         return f"{outcome.comparison}: error {outcome.error:.1e} of {outcome.tolerance:.1e} allowed"
     return outcome.detail + (f" (in {outcome.raised_in})" if outcome.raised_in else "")
 

@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from tconform.outcomes import FAILURES, REFUSED
+from tconform.outcomes import FAILURES
 from tconform.render import common
 from tconform.results import SIGNATURE, CheckResult, Results, SubjectResult
 
@@ -38,7 +38,7 @@ def _verdict(check: CheckResult, blocked: bool, command: str) -> tuple[str, str]
         return None
     outcomes = [outcome for case in check.cases.values() for outcome in case.outcomes]
     if check.status == "pass":  # it blocks for what it now lacks or refuses
-        telling = (o for o in outcomes if o.status == "unsupported" or o.detail.startswith(REFUSED))
+        telling = (o for o in outcomes if o.status == "unsupported" or o.is_refusal)
     else:
         telling = (o for o in outcomes if o.status == check.status)
     message = common.said(next(telling))
