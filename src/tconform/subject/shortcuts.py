@@ -17,8 +17,8 @@ from tconform.subject.portable import models
 def without_redrawing(description: Model) -> Iterator[None]:
     """Take the weights from the reference's kept answers, and skip torch's own random init.
 
-    All of transformers' code still runs. The helper is patched from outside, and by hand since
-    `mock.patch` costs half of what this saves, so that a reproducer's copy of it stays plain.
+    transformers' own init still runs. The helper is patched from outside, so that a reproducer's
+    copy of it stays plain.
     """
     known = oracle.weights(description) if answers.are_kept() else {}
 
