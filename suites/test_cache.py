@@ -16,6 +16,8 @@ from tconform.checking.traced import Unsupported, call, may_refuse, where_offere
 from tconform.model.families import EVERY, ROTARY, WINDOWED
 
 DRIVERS = ("loop", "generate")
+# How torch turns down a write past the end of a cache, or a mask that is wider than it.
+OVERFLOWS = ("is out of bounds for dimension", "must match the size of tensor b", "max_cache_len")
 
 
 def assert_fed(name, output, expected, start, stop):
@@ -151,9 +153,7 @@ def test_overflow_raises_or_stays_right(subject, case):
             continue
         if subject.device != "cpu":
             raise Unsupported("on a GPU, an index out of range takes the process with it")
-        with may_refuse(
-            IndexError, RuntimeError, ValueError, saying=("out of bounds", "size", "length")
-        ):
+        with may_refuse(IndexError, RuntimeError, ValueError, saying=OVERFLOWS):
             output = model.feed(piece, start, cache, "static")
         assert_fed(f"tokens {start} to {stop}, past capacity", output, expected, start, stop)
 

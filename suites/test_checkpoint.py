@@ -1,6 +1,5 @@
 """Loading, saving and configuring."""
 
-from contextlib import nullcontext
 from copy import copy
 
 from hypothesis import given
@@ -9,14 +8,16 @@ from msgspec.structs import replace
 from tconform.cases import checkpoints
 from tconform.checking import oracle
 from tconform.checking.checks import each
-from tconform.checking.compare import assert_conforms, assert_equal
+from tconform.checking.compare import assert_at_least, assert_conforms, assert_equal
 from tconform.checking.traced import call, may_refuse, where_offered
 from tconform.model.config import config_for, documented_defaults
 from tconform.model.families import EVERY, FAMILIES
 from tconform.model.reading import flat_config
 
 STALE_BUFFER = "model.layers.0.self_attn.rotary_emb.inv_freq"
-REFUSALS = ("rope_scaling", "rope_type", "rope_parameters", "size mismatch", "head_dim")
+# How a release may turn down what it lacks: by naming it, or the shapes that it leads to.
+ROPE_REFUSALS = ("rope_scaling", "rope_type", "rope_parameters")
+WIDTH_REFUSALS = ("size mismatch for", "head_dim")
 
 
 def assert_logits(name, model, case):
@@ -25,11 +26,22 @@ def assert_logits(name, model, case):
 
 def refusing_what_it_lacks(subject, description):
     lacking = subject.lacks(description)
-    return (
-        may_refuse(ValueError, KeyError, RuntimeError, saying=REFUSALS)
-        if lacking
-        else nullcontext()
+    saying = WIDTH_REFUSALS * ("option head_dim" in lacking) + ROPE_REFUSALS * bool(
+        description.rope and lacking
     )
+    return may_refuse(ValueError, KeyError, RuntimeError, saying=saying)
+
+
+@each(family=EVERY, weight=0.005)
+@given(case=checkpoints.own_files())
+def test_the_users_own_config_loads(subject, case):
+    """The file given to `--config` loads as it is, and gives a model of the sizes that it states.
+    Shrinking it for the other checks could hide what a release turns down."""
+    subject.prepare(case.model)
+    model = call(subject.checkpoints.model_of_config, case.text, into="model")
+    for name, size in case.sizes.items():
+        assert_equal(f"option {name}", getattr(model.config, name), size)
+    assert_at_least("parameters", model.num_parameters(), 1)
 
 
 @each(family=EVERY, weight=1.3)

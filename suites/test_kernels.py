@@ -19,7 +19,8 @@ def assert_prefills_and_decodes(model, case, cache, kind, **options):
         assert_conforms(name, output.logits, expected.logits[:, start:stop], where=real)
 
 
-@each(family=EVERY, backend=["math", "flash", "efficient", "cudnn"], weight=0.3)
+@each(family=EVERY, backend=["math", "flash"], weight=0.3)
+@each(family=EVERY, backend=["efficient", "cudnn"], weight=0.3, needs="gpu")
 @given(case=kernels.kernel_runs())
 def test_sdpa_backend_equals_the_reference(subject, case):
     """Whichever kernel torch picks for sdpa, the logits are the same (torch's docs of
@@ -32,8 +33,8 @@ def test_sdpa_backend_equals_the_reference(subject, case):
     assert_conforms("logits", ran["logits"], expected.logits, where=expected.real)
 
 
-@each(family=EVERY, attention=["flex_attention"], weight=0.01)
-@each(family=EVERY, attention=["flash_attention_2"], weight=0.5)
+@each(family=EVERY, attention=["flex_attention"], weight=0.01, needs="compiler")
+@each(family=EVERY, attention=["flash_attention_2"], weight=0.5, needs="gpu")
 @given(case=kernels.kernel_runs())
 def test_fused_attention_equals_the_reference(subject, case):
     """Flex attention and FlashAttention 2 are exact (Dong et al. 2024; Dao 2023)."""
@@ -42,7 +43,7 @@ def test_fused_attention_equals_the_reference(subject, case):
         assert_prefills_and_decodes(model, case, None, "default")
 
 
-@each(family=EVERY, cache=["offloaded"], weight=0.5)
+@each(family=EVERY, cache=["offloaded"], weight=0.5, needs="gpu")
 @given(case=kernels.kernel_runs())
 def test_offloading_changes_nothing(subject, case):
     """A cache that keeps its layers on the CPU gives the same logits (transformers' docs)."""
@@ -53,7 +54,7 @@ def test_offloading_changes_nothing(subject, case):
     assert_at_least("layers on the CPU", call(subject.caches.layers_on_cpu, cache), 1)
 
 
-@each(family=EVERY, cache=["static"], weight=0.01)
+@each(family=EVERY, cache=["static"], weight=0.01, needs="compiler")
 @given(case=kernels.kernel_runs())
 def test_compiled_decoding_equals_the_reference(subject, case):
     """A model with a static cache can be compiled, and decodes the same (transformers' docs)."""

@@ -58,8 +58,12 @@ def test_a_position_depends_on_exactly_its_window(subject, case):
         return model.run(altered(prompt, slots)).logits[:, -1]
 
     assert_conforms("the token just outside", with_other([oldest - 1]), before)
-    if oldest > 1:
-        assert_conforms("tokens far outside", with_other(range(oldest - 1)), before)
+    # A window that is a little too wide fails the above already, and must not hide a lost one.
+    longer = prompt.only([*range(prompt.length)] * 2)
+    near, far = (
+        model.run(p).logits[:, -1] for p in (longer, altered(longer, range(prompt.length)))
+    )
+    assert_conforms("tokens far outside", far, near)
     moved = oracle.run(case.model, altered(prompt, [oldest])).logits[:, -1]
     assert_conforms("the oldest token inside", with_other([oldest]), moved)
 
@@ -100,9 +104,9 @@ def test_a_4d_mask_is_obeyed(subject, case):
     if start:
         cache = model.new_cache(case.cache, prompt.batch, width)
         cache = model.feed(prompt.columns(0, start), 0, cache, case.cache).past_key_values
-    mask = call(
-        subject.models.four_d_mask, model.module, case.visible[:, start:], width, into="mask"
-    )
+    additive = model.uses(f"additive 4D masks under {case.model.attention}")
+    visible = case.visible[:, start:]
+    mask = call(subject.models.four_d_mask, model.module, visible, width, additive, into="mask")
     output = model.feed(prompt, start, cache, case.cache, attention_mask=mask)
     expected = oracle.run(case.model, prompt, case.visible)
     assert_conforms("logits", output.logits, expected.logits[:, start:])

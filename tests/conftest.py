@@ -47,7 +47,12 @@ def tconform_in():
     def run(folder, *arguments, python=sys.executable, **environment):
         command = [python, "-P", "-m", "tconform", *map(str, arguments)]
         done = subprocess.run(
-            command, cwd=folder, env=os.environ | environment, capture_output=True, text=True
+            command,
+            cwd=folder,
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            errors="replace",
         )
         return Run(done.returncode, done.stdout, done.stderr, folder)
 
@@ -62,7 +67,7 @@ def tconform(tconform_in, tmp_path):
 
 @dataclass
 class Tree:
-    """A working copy of the few parts of a release that the four families need."""
+    """A working copy of a release."""
 
     folder: Path
 
@@ -75,6 +80,12 @@ class Tree:
         with (self.folder / "transformers" / file).open("a") as source:
             source.write(f"\n{text}\n")
 
+    def replace(self, file, old, new):
+        path = self.folder / "transformers" / file
+        source = path.read_text()
+        assert old in source
+        path.write_text(source.replace(old, new))
+
     def break_rope(self):
         self.edit("models/llama/modeling_llama.py", "rotate_half", "-x2", "x2")
 
@@ -82,18 +93,26 @@ class Tree:
 @pytest.fixture(scope="session")
 def copy_of_release():
     def copy(folder, release="4.43.4"):
-        def unneeded(parent, names):
-            deep = Path(parent).parent.name == "models" and Path(parent).name not in KEPT_MODELS
-            return [n for n in names if n == "__pycache__" or (deep and n.startswith("modeling_"))]
-
-        source = release_folder(Version(release), Index()) / "transformers"
-        shutil.copytree(source, folder / "transformers", ignore=unneeded)
+        source = release_folder(Version(release), Index()).path / "transformers"
+        shutil.copytree(source, folder / "transformers")
         return Tree(folder)
 
     return copy
 
 
-KEPT_MODELS = {"auto", "llama", "mistral", "qwen2", "opt"}
+@pytest.fixture
+def new_tree(copy_of_release, tmp_path):
+    return copy_of_release(tmp_path / "new tree", "5.27.1")
+
+
+@pytest.fixture(scope="session")
+def git():
+    def run(folder, *arguments):
+        identity = ["-c", "user.name=tconform", "-c", "user.email=tconform@example.invalid"]
+        command = ["git", "-C", folder, *identity, *arguments]
+        return subprocess.check_output(command, text=True).strip()
+
+    return run
 
 
 @pytest.fixture

@@ -4,15 +4,18 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import given
 
 from tconform.cases import encoding
+from tconform.cases.passes import plain_passes
 from tconform.checking import sampling
-from tconform.checking.checks import all_checks
+from tconform.checking.checks import all_checks, checks_of, each
 from tconform.harness.catalog import Cases, listed_checks
 from tconform.model.config import config_for
 from tconform.model.families import model_type
 from tconform.model.reading import read
 from tconform.model.traits import traits
+from tconform.profiles import runs_in
 from tconform.reference import rope
 
 SPLIT = "cache/any_split_equals_one_pass[mistral-eager-dynamic]"
@@ -67,3 +70,15 @@ def test_shrinking_keeps_the_condition_and_drops_the_rest():
     small = sampling.shrink(check, 0, number, is_padded, attempts=400)
     assert is_padded(small)
     assert (small.model.layers, small.prompt.batch, small.prompt.length) == (1, 1, 2)
+
+
+def test_only_a_declared_need_keeps_a_check_off_the_cpu():
+    @each(family=["llama"])
+    @given(case=plain_passes())
+    def test_memory_efficient_offloading(subject, case): ...
+
+    (check,) = checks_of("mine", test_memory_efficient_offloading)
+    assert runs_in(check.needs, "quick", "cpu")
+    assert not runs_in(
+        all_checks()["kernels/offloading_changes_nothing[opt-offloaded]"].needs, "deep", "cpu"
+    )

@@ -40,7 +40,10 @@ cases = st.builds(
         (case("crash", "KeyError: x"), case("crash", "TypeError: x"), {("changed", False)}),
         (case("crash", "KeyError: x"), case("crash", "KeyError: y"), set()),
         (case(a="pass"), case("unsupported"), {("removed", True)}),
-        (case("unsupported"), case(a="wrong"), {("added", False)}),
+        (case("unsupported"), case(a="pass"), {("added", False)}),
+        (case("unsupported"), case(a="wrong"), {("added", True)}),
+        (case("unsupported"), case("crash"), {("added", True)}),
+        (case("crash", "KeyError: x"), case("crash", "WorkerDied: x"), {("changed", True)}),
         (case(a="pass"), case(detail="refused with ValueError"), {("removed", True)}),
         (case(a="wrong"), case(detail="refused with ValueError"), {FIXED}),
         (case(detail="refused with ValueError"), case(a="wrong"), {REGRESSED}),
@@ -64,6 +67,8 @@ def test_errors_that_grow():
     assert changes(with_error("pass", 1e-6), with_error("pass", 3e-6)) == set()
     assert changes(with_error("pass", 1e-6), with_error("pass", 9e-5)) == {("drifted", False)}
     assert changes(with_error("pass", 9.9e-5), with_error("wrong", 1.01e-4)) == set()
+    assert changes(with_error("wrong", 0.01), with_error("wrong", 0.012)) == {("changed", False)}
+    assert changes(with_error("wrong", 0.01), with_error("wrong", 1e9)) == {("changed", True)}
 
 
 @given(before=cases, after=cases)

@@ -21,7 +21,7 @@ def test_every_planted_edit_applies_and_compiles():
     assert len({edit.name for edit in planted}) == len(planted)
     for edit in planted:
         source = (
-            release_folder(Version(edit.release), Index()) / "transformers" / edit.file
+            release_folder(Version(edit.release), Index()).path / "transformers" / edit.file
         ).read_text()
         edited = edits.edited_source(edit, source)
         assert edited != source

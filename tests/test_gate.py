@@ -71,7 +71,7 @@ def test_a_failure_that_a_fresh_process_does_not_show_neither_blocks_nor_passes(
     tree.edit(
         LLAMA, "rotate_half", "-x2", f"(-x2 if {once}.exists() else {once}.touch() or 9 * x2)"
     )
-    run = tconform("gate", tree.folder, "-k", "shifting and llama-eager", "--jobs", 1)
+    run = tconform("gate", tree.folder, "-k", "forward/ and llama-eager", "--jobs", 1)
     assert (run.code, "not in a fresh process" in run.err) == (2, True)
 
 
@@ -82,7 +82,6 @@ def test_a_failure_that_a_fresh_process_does_not_show_neither_blocks_nor_passes(
         ("import ctypes; ctypes.string_at(0)", "SIGSEGV"),
         ("import time; time.sleep(999)", "time limit"),
         ("while True: print('x' * 99999)", "printed more than"),
-        ("def (", "SyntaxError"),
         (
             "sys.modules[__name__].__file__ = '/elsewhere/transformers/__init__.py'",
             "shadows",
@@ -121,7 +120,7 @@ def test_sequence_bias_must_stay_readable_from_json(tconform, copy_of_release, t
     source = file.read_text().replace("self._convert_list_arguments_into_dict()", "")
     file.write_text(source.replace("_convert_list_arguments_into_dict", "unused"))
     run = tconform("gate", tree.folder, "-k", "decoding and llama-beam", "--no-explain")
-    assert (run.code, "lacks sequence_bias as a list" in run.out) == (1, True)
+    assert (run.code, "SequenceBiasLogitsProcessor" in run.out) == (1, True)
 
 
 def test_a_baseline_that_died_once_hides_no_crash(tconform, tree, copy_of_release, tmp_path):
@@ -152,3 +151,56 @@ def test_repro_writes_a_script_for_a_failing_check(tconform, tmp_path):
     probe = ScriptProbe(tmp_path / "bug.py", 20)
     releases = [prepare(Release(Version(release)), Index()) for release in ("4.46.3", "4.43.4")]
     assert [probe(Subject(release)).verdict for release in releases] == ["good", "bad"]
+
+
+def test_a_known_failure_that_gets_worse_blocks(tconform, tree, copy_of_release, tmp_path):
+    baseline = copy_of_release(tmp_path / "baseline")
+    baseline.edit(LLAMA, "LlamaMLP.forward", "return down_proj", "return 1.01 * down_proj")
+    tree.edit(LLAMA, "LlamaMLP.forward", "return down_proj", "return 1.5 * down_proj")
+    run = tconform("gate", tree.folder, "--baseline", baseline.folder, *FEW)
+    assert run.code == 1
+    (cause,) = (cause for cause in run.results["causes"] if cause["blocking"])
+    best = cause["explanation"]["suspects"][0]
+    assert (cause["kind"], best["function"]["name"]) == ("changed", "LlamaMLP.forward")
+
+
+def test_a_new_feature_that_fails_blocks(tconform):
+    selection = ("-k", "padding and eager and (llama or qwen2) or window and qwen2", "--no-explain")
+    run = tconform("gate", "4.42.4", "--baseline", "4.36.2", *selection, "--profile", "quick")
+    assert run.code == 1
+    assert {cause["kind"] for cause in run.results["causes"] if cause["blocking"]} == {"added"}
+
+
+def test_a_window_that_was_too_wide_does_not_hide_its_loss(tconform):
+    options = (
+        "-k",
+        "its_window and phi3",
+        "--family",
+        "phi3",
+        "--profile",
+        "quick",
+        "--no-explain",
+    )
+    assert tconform("gate", "4.42.0", "--baseline", "4.41.2", *options).code == 1
+
+
+def test_renaming_private_names_removes_nothing(tconform, new_tree):
+    new_tree.replace("generation/logits_process.py", "_arguments_into_dict", "_arguments")
+    new_tree.replace("masking_utils.py", "find_packed_sequence_indices", "find_documents")
+    new_tree.replace("masking_utils.py", "packed_sequence", "document")
+    selection = ("-k", "llama-beam or packed and llama", "--no-explain", "--profile", "quick")
+    assert tconform("gate", new_tree.folder, *selection).code == 0
+
+
+def test_an_error_that_merely_speaks_of_a_size_is_no_refusal(tconform, new_tree):
+    raises = "if self.cumulative_length >= self.max_cache_len: raise RuntimeError('bad size')"
+    new_tree.edit(
+        "cache_utils.py",
+        "StaticLayer.update",
+        "kv_length = key",
+        f"{raises}\n        kv_length = key",
+    )
+    assert (
+        tconform("gate", new_tree.folder, "-k", "overflow_raises and llama", "--no-explain").code
+        == 1
+    )

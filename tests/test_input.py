@@ -11,8 +11,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from tconform import cli
+from tconform.cache import verified_folder
 from tconform.errors import Unusable
-from tconform.files import made_once
 from tconform.harness import accept, overlays, own_model, specs
 from tconform.harness.index import Index
 from tconform.model.reading import read
@@ -69,11 +69,11 @@ def test_a_wheel_rebuilt_under_its_name_is_installed_anew(index, tmp_path):
             wheel.writestr(f"{info}/METADATA", metadata)
             wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
             wheel.writestr(f"{info}/RECORD", "")
-        folder = overlays.release_folder(Version("9.0.0"), Index(tmp_path))
+        folder = overlays.release_folder(Version("9.0.0"), Index(tmp_path)).path
         return (folder / "transformers/__init__.py").read_text()
 
     assert [release_with(code) for code in ("first", "again")] == ["first", "again"]
-    assert not overlays.is_installed(Version("9.0.0"))  # so it never stands for the index's
+    assert not overlays.is_installed(Version("9.0.0"), index)  # so it never stands for the index's
 
 
 def test_every_patch_leaves_out_yanked_releases(index):
@@ -97,6 +97,9 @@ def test_every_patch_leaves_out_yanked_releases(index):
         (["matrix", "--plugin", "nonesuch.py"], "no plug-in file"),
         (["gate", "4.40..4.42"], "names 3 builds"),
         (["gate", "git+file://me:secret@/nowhere@main"], "could not fetch"),
+        (["gate", "git+file://me:secret,secret@/nowhere@main"], "could not fetch"),
+        (["gate", "git+file://me:secret/secret@/nowhere@main"], "%2F"),
+        (["gate", "git+file:///nowhere?token=secret,secret@main"], "could not fetch"),
         (["bisect", "--good", "4.42"], "--bad"),
     ],
 )
@@ -111,14 +114,15 @@ def test_bad_input_gets_one_line_and_exit_2(
 
 
 def test_cuda_without_a_gpu_is_no_pass(monkeypatch, capsys):
-    monkeypatch.setattr("tconform.commands.session.has_cuda", lambda: False)
+    monkeypatch.setattr("tconform.commands.session.gpu_name", lambda: None)
     assert cli.main(["gate", "4.43", "--device", "cuda"]) == 2
     assert "no GPU" in capsys.readouterr().err
 
 
 def test_an_index_out_of_reach(tconform, tmp_path):
     nothing_there = (tmp_path / "index").as_uri()
-    run = tconform("matrix", "latest", UV_DEFAULT_INDEX=nothing_there)
+    run = tconform("matrix", "latest", UV_DEFAULT_INDEX=f"{nothing_there}?token=secret")
+    assert "secret" not in run.err
     assert (run.code, len(run.err.splitlines())) == (2, 1)
     assert "out of reach" in run.err
 
@@ -143,10 +147,10 @@ def test_an_interrupted_folder_is_made_again_and_only_once(tmp_path):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        made_once(tmp_path / "overlay", interrupted)
+        verified_folder(tmp_path / "overlay", interrupted)
     fills = []
     threads = [
-        threading.Thread(target=made_once, args=(tmp_path / "overlay", fills.append))
+        threading.Thread(target=verified_folder, args=(tmp_path / "overlay", fills.append))
         for _ in range(4)
     ]
     for thread in threads:
@@ -199,7 +203,7 @@ def published(name):
 
 
 def shrunk(config):
-    return own_model.shrink(config, "mine").text
+    return own_model.shrink(config, "mine").config.shrunk
 
 
 def test_shrinking_keeps_the_behaviour():
@@ -232,9 +236,53 @@ def test_a_config_as_people_save_it(tmp_path):
         ({"rope_scaling": {"type": "mrope"}}, "mrope"),
         ({"rope_scaling": {"type": "linear", "factor": 2, "twist": 1}}, "twist"),
         ({"auto_map": {"AutoModelForCausalLM": "mine.Model"}}, "auto_map"),
+        ({"model_type": "phi3", "rope_scaling": None, "auto_map": {}}, "auto_map"),
+        ({"head_dim": 0}, "head_dim"),
+        ({"rope_scaling": {"rope_type": ["yarn"]}}, "rope_type"),
+        ({"rope_parameters": {"full_attention": [1]}}, "full_attention"),
         ({"num_attention_heads": "many"}, "num_attention_heads"),
     ],
 )
 def test_what_the_reference_lacks_is_refused_by_name(change, named):
     with pytest.raises(Unusable, match=named):
         shrunk(published("llama-3.1-8b") | change)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "arguments"),
+    [
+        ("accept.toml", "a = " + "[" * 5000, ["gate", "4.43.4", "--accept", "accept.toml"]),
+        ("pyproject.toml", "a = " + "[" * 5000, ["matrix"]),
+        ("r.json", '{"a":' + "[" * 10**6, ["report", "r.json"]),
+        ("c.json", '{"a":' + "[" * 600 + "]" * 600 + "}", ["matrix", "--config", "c.json"]),
+    ],
+    ids=["accept", "settings", "results", "config"],
+)
+def test_a_deeply_nested_file(tmp_path, monkeypatch, capsys, name, text, arguments):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).write_text(text)
+    assert cli.main(arguments) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "nested too deeply" in line
+
+
+def test_a_cache_that_cannot_be_written_to(tconform):
+    run = tconform("matrix", "4.43.4", TCONFORM_CACHE="/proc/self")
+    (line,) = run.err.splitlines()
+    assert (run.code, "/proc/self/tconform" in line, "TCONFORM_CACHE" in line) == (2, True, True)
+
+
+def test_an_accepted_exception_accepts_no_other_failure(tmp_path):
+    def crash(detail):
+        now = Outcome("x", "crash", detail=detail, raised_in="a.py:forward")
+        return Difference("a[llama]", 0, "x", "regressed", Outcome("x", "pass"), now)
+
+    def accepted(text):
+        (tmp_path / "accept.toml").write_text(text)
+        entries = accept.load(tmp_path / "accept.toml")
+        details = ("KeyError: x", "TypeError: x", "WorkerDied: the process was killed by SIGSEGV")
+        return [bool(accept.reason_for(entries, crash(detail))) for detail in details]
+
+    first_form = '[[accept]]\nreason = "r"\nbecomes = "crash"\nchecks = ["*"]\n'
+    assert accepted(first_form) == [True, True, False]
+    assert accepted(first_form + 'failures = ["KeyError in forward"]') == [True, False, False]

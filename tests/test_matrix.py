@@ -1,6 +1,7 @@
 """The matrix, on real releases."""
 
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -11,7 +12,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tconform.paths import FIXTURES, cache_folder
+from tconform.paths import FIXTURES, ROOT
 
 EVICTING = "cache/sink_equals_the_kept_tokens[{}-eager-generate]"
 
@@ -105,7 +106,7 @@ def test_a_file_that_is_not_ours_to_read(sinks, tconform, tmp_path, spoil, compl
 
 def test_a_copy_shows_no_change_and_the_ledger_explains_every_failure(tconform, tree):
     run = tconform("matrix", "4.43.4", tree.folder, "--family", "mistral", "--seed", 11)
-    assert (run.code, run.results["changes"]) == (0, [])
+    assert (run.code, run.results["changes"]) == (0, []), run.err
     assert run.results["subjects"][1]["name"] == str(tree.folder)
     assert "does not explain" not in run.out
 
@@ -209,30 +210,6 @@ def test_a_full_disk_spoils_no_report_and_the_next_run_goes_on(tconform, tmp_pat
     assert len(tconform(*more).statuses("4.43.4")) == 8
 
 
-def test_kept_answers_change_no_outcome_and_only_a_release_adds_to_them(tconform, tree, tmp_path):
-    cache = tmp_path / "cache/tconform"
-    cache.mkdir(parents=True)
-    for part in ("releases", "dependencies", "bytecode", "blobs"):
-        (cache / part).symlink_to(cache_folder(part))
-
-    def checks(spec):
-        options = (
-            "-k",
-            "qwen2-beam or qwen2 and (4d_mask or gradients and eager or honoured)",
-            "--dtype",
-            "float32,bfloat16",
-            "--fresh",
-        )
-        run = tconform("matrix", spec, *options, TCONFORM_CACHE=str(cache.parent))
-        return [subject["checks"] for subject in run.results["subjects"]]
-
-    computed = checks(tree.folder)
-    assert list((cache / "answers").iterdir()) == []
-    assert checks("4.43.4") == computed
-    assert len(list((cache / "answers").iterdir())) == 10
-    assert checks(tree.folder) == computed
-
-
 def _runs_in(process, folder):
     try:
         return (process / "cwd").readlink() == folder
@@ -245,3 +222,33 @@ def wait_until(condition, seconds=90):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.1)
+
+
+def test_one_stall_is_no_regression(tconform, tree, tmp_path):
+    once = f"__import__('pathlib').Path({str(tmp_path / 'once')!r})"
+    stall = f"(-x2 if {once}.exists() else {once}.touch() or __import__('time').sleep(999))"
+    tree.edit("models/llama/modeling_llama.py", "rotate_half", "-x2", stall)
+    options = ("-k", "shifting and llama-eager", "--time-limit", 4, "--no-explain")
+    run = tconform("matrix", "4.43.4", tree.folder, *options)
+    assert ((tmp_path / "once").exists(), run.results["changes"]) == (True, [])
+
+
+def test_cropping_to_a_length_is_checked_wherever_it_works(tconform):
+    run = tconform("matrix", "5.15.1", "-k", "operations and llama-dynamic", "--profile", "full")
+    assert "lacks crop to a length" not in json.dumps(run.results)
+    assert "does not explain" not in run.out
+
+
+@pytest.mark.parametrize("pytest_version", ["8.0.2", pytest.__version__])
+def test_plain_pytest_runs_the_suites_with_its_usual_plug_ins(tmp_path, pytest_version):
+    install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--target", tmp_path]
+    subprocess.run([*install, f"pytest=={pytest_version}", "transformers==4.43.4"], check=True)
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    for arguments in (["pytest", "suites", "-p", "no:huggingface_hub"], ["tconform", "checks"]):
+        command = [sys.executable, "-m", *arguments, "-k", "logits_equal and llama"]
+        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    done = subprocess.run(
+        [*command, "-k", "a and"], env=environment, capture_output=True, text=True
+    )
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)

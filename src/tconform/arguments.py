@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -149,6 +149,13 @@ def parser() -> Parser:
     reach.add_argument("--profile", choices=list(PROFILES), default="quick")
     _add_wheelhouse(reach)
     return top
+
+
+def gate_out(arguments: Sequence[str]) -> Path | None:
+    """Find a gate's --out among arguments that may be wrong in other ways."""
+    lenient = Parser(add_help=False, allow_abbrev=False)
+    _add_out(lenient)
+    return lenient.parse_known_args(arguments)[0].out if "gate" in arguments[:1] else None
 
 
 def _add_specs(command: Parser) -> None:

@@ -1,17 +1,17 @@
 """The command line. It imports a command only to run it, so that --help is instant."""
 
+import argparse
 import atexit
 import gc
 import importlib
 import io
-import sqlite3
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
 
-from tconform.arguments import parser
-from tconform.errors import Unusable
+from tconform.arguments import gate_out, parser
+from tconform.errors import Unusable, presentable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,16 +23,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a verdict must outlive a letter that won't print
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        options = parser().parse_args(arguments)
+        options = _parsed(sys.argv[1:] if arguments is None else arguments)
         code: int = importlib.import_module(f"tconform.commands.{options.command}").run(options)
-    except (Unusable, OSError, sqlite3.Error) as problem:
-        line = "".join(c if c.isprintable() else " " for c in str(problem))
+    except (Unusable, OSError) as problem:
+        line = "".join(c if c.isprintable() else " " for c in presentable(str(problem)))
         print(f"tconform: {line}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("tconform: interrupted; the next run goes on from here", file=sys.stderr)
         return 130
     except Exception:  # noqa: BLE001 - Python's own exit code, 1, would read as a verdict
-        traceback.print_exc()
+        print(presentable(traceback.format_exc()), end="", file=sys.stderr)
         return 2
     return code
+
+
+def _parsed(arguments: Sequence[str]) -> argparse.Namespace:
+    try:
+        return parser().parse_args(arguments)
+    except Unusable:
+        if out := gate_out(arguments):  # a mistyped gate must not leave the last one's pass
+            from tconform.render import folder
+
+            folder.withdraw(out)
+        raise

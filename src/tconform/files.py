@@ -1,19 +1,18 @@
 """Read the files that people write, and make ours so that nobody ever sees half of one."""
 
 import hashlib
+import json
 import os
-import shutil
 import threading
 import tomllib
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
-from filelock import FileLock
 
 from tconform.errors import Unusable
 
+T = TypeVar("T")
 SIZE_LIMIT = 8 * 2**20  # for a file that a person writes
 
 
@@ -31,10 +30,21 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as problem:
         raise Unusable(f"{path} is not valid TOML: {problem}") from None
+    except RecursionError:
+        raise Unusable(f"{path} is nested too deeply to be read") from None
 
 
 def digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:20]
+    return hashlib.sha256(to_json(value)).hexdigest()[:20]
+
+
+def to_json(value: object) -> bytes:
+    """Encode a value that may hold paths, whose names need not be UTF-8."""
+    return json.dumps(msgspec.to_builtins(value, order="sorted"), separators=(",", ":")).encode()
+
+
+def from_json(data: bytes | str, kind: type[T]) -> T:
+    return msgspec.convert(json.loads(data), kind, str_keys=True)
 
 
 def write_whole(path: Path, data: bytes) -> None:
@@ -44,21 +54,3 @@ def write_whole(path: Path, data: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def made_once(folder: Path, fill: Callable[[Path], None]) -> Path:
-    """Return the folder, first filling it if no run has. It appears whole or not at all."""
-    if not folder.exists():
-        with FileLock(folder.with_name(f"{folder.name}.lock")):
-            if not folder.exists():
-                # Named by process: an installer that outlived a killed run may still be writing.
-                for leftover in folder.parent.glob(f"{folder.name}.partial*"):
-                    shutil.rmtree(leftover, ignore_errors=True)
-                partial = folder.with_name(f"{folder.name}.partial{os.getpid()}")
-                partial.mkdir()
-                try:
-                    fill(partial)
-                    partial.rename(folder)
-                finally:
-                    shutil.rmtree(partial, ignore_errors=True)
-    return folder

@@ -11,6 +11,8 @@ FAILURES: frozenset[Status] = frozenset({"crash", "wrong", "inert"})
 ENDING = "the case as a whole"
 STAND_IN = "a pure-torch stand-in for flash_attn"  # the name of an outcome that notes its use
 LACKS = "this build lacks "  # how the detail begins where a probe found a feature missing
+DIED = "WorkerDied"  # and where the process ended in place of answering
+UNBOUNDED = 1e9  # stands for an infinite error, which JSON cannot hold
 REFUSED = (
     "refused with"  # how the ending of a case begins that the subject was allowed to turn down
 )
@@ -27,6 +29,20 @@ class Outcome(Struct, frozen=True, array_like=True, omit_defaults=True):
     @property
     def is_refusal(self) -> bool:
         return self.detail.startswith(REFUSED)
+
+    @property
+    def is_death(self) -> bool:
+        return self.detail.startswith(DIED)
+
+    @property
+    def is_hang(self) -> bool:
+        return self.is_death and "time limit" in self.detail
+
+    def is_worse_than(self, other: "Outcome") -> bool:
+        """Tell whether this is clearly the worse of two failures of one status."""
+        if self.status == other.status == "wrong":
+            return self.error > 2 * other.error
+        return self.status == other.status == "crash" and self.is_death and not other.is_death
 
     @property
     def is_aside(self) -> bool:

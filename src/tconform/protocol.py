@@ -3,7 +3,6 @@
 from msgspec import Struct
 
 from tconform.outcomes import CaseResult, Outcome
-from tconform.profiles import compiles
 
 
 class Message(Struct, frozen=True, tag=True):
@@ -22,9 +21,10 @@ class Launch(Message, frozen=True):
     plugin: str | None = None
     shares_host: bool = False  # the user's own packages may be imported too
     time_limit: int = 0  # seconds for one case
+    baseline: str | None = None  # the package against which changed code is watched
 
-    def limit_for(self, check: str) -> int:
-        return self.time_limit * (15 if compiles(check) else 1)
+    def limit_for(self, *, compiles: bool) -> int:
+        return self.time_limit * (15 if compiles else 1)
 
     @property
     def start_limit(self) -> int:
@@ -37,6 +37,7 @@ class Stock(Message, frozen=True):
     dependencies: tuple[str, ...]
     shares_host: bool
     preloads: bool
+    runs_users_code: bool
 
 
 class Order(Message, frozen=True):
@@ -52,13 +53,6 @@ class Function(Struct, frozen=True, order=True):
     name: str  # qualified
 
 
-class Answers(Struct, frozen=True):
-    """Where the reference's answers to a check's cases are kept."""
-
-    file: str
-    adds: bool
-
-
 class Run(Message, frozen=True):
     """Answered by one Ran for each case."""
 
@@ -66,7 +60,6 @@ class Run(Message, frozen=True):
     cases: list[str]
     # Run with these functions replaced by the given source.
     transplants: list[tuple[Function, str]] = []
-    answers: Answers | None = None
 
 
 class Observe(Message, frozen=True):
@@ -89,10 +82,13 @@ class Renew(Message, frozen=True):
 class Ready(Message, frozen=True):
     torch: str
     hardware: str
+    compiling: list[str]  # the checks that get more time
 
 
 class Ran(Message, frozen=True):
     result: CaseResult
+    # The files in which changed code ran, less those of the request's earlier cases.
+    reached: list[str] = []
 
 
 class Departure(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -9,10 +10,10 @@ from hypothesis import HealthCheck, given, seed, settings
 
 from tconform import ledger
 from tconform.cases import draw
-from tconform.checking.checks import Check, check_of
+from tconform.checking.checks import Check, checks_of
 from tconform.checking.run import new_record, run_case
 from tconform.checking.sampling import applies
-from tconform.model.families import FAMILIES
+from tconform.model.families import FAMILIES, USUAL
 from tconform.model.traits import traits
 from tconform.profiles import PROFILES, case_count, runs_in
 
@@ -33,80 +34,80 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[_SHOWN], config.stash[_PASSED] = set(), Counter()
 
 
-def pytest_collection_modifyitems(config: pytest.Config, items: list[Any]) -> None:
-    def is_wanted(item: Any) -> bool:
-        if not hasattr(getattr(item, "obj", None), "grid"):
-            return True
-        check = _check_of(item)
-        family, wanted = check.parameters["family"], config.option.family
-        chosen = bool({family, "all"} & set(wanted)) if wanted else FAMILIES[family].usual
-        return (
-            chosen
-            and applies(check)
-            and runs_in(check.id, config.option.profile, config.option.device)
-        )
-
-    items[:] = filter(is_wanted, items)
-
-
-def _check_of(item: Any) -> Check:
-    return check_of(item.path.stem, item.obj, *item.callspec.params["check"])
-
-
-@pytest.fixture
-def check(request: pytest.FixtureRequest) -> Check:
-    return _check_of(request.node)
-
-
-@pytest.fixture
-def subject(check: Any) -> Any:
-    os.environ.setdefault("HF_HUB_OFFLINE", "1")
-    os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
-    from tconform.subject.subject import Subject
-
-    return Subject()
-
-
 @pytest.hookimpl(tryfirst=True)
-def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
-    """Run an invariant so that known issues are expected and anything else fails and shrinks."""
-    if not hasattr(pyfuncitem.obj, "grid"):
+def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: Any) -> list[Any] | None:
+    """Collect an invariant as one item for each of its checks."""
+    if not (name.startswith("test_") and hasattr(obj, "grid")):
         return None
-    config, option = pyfuncitem.config, pyfuncitem.config.option
-    check: Any = pyfuncitem.funcargs["check"]
-    subject: Any = pyfuncitem.funcargs["subject"]
-    known: set[str] = set()
-    lacks: list[str | None] = []
+    option = collector.config.option
+    named = {family for text in option.family or [] for family in text.lower().split(",")}
+    if unknown := named - {*FAMILIES, "all"}:
+        raise pytest.UsageError(f"unknown family {unknown.pop()!r}")
+    families = FAMILIES if "all" in named else named or USUAL
+    return [
+        CheckItem.from_parent(collector, name=f"test_{check.id.partition('/')[2]}", check=check)
+        for check in checks_of(collector.path.stem, obj)
+        if check.parameters["family"] in families
+        and runs_in(check.needs, option.profile, option.device)
+        and applies(check)
+    ]
 
-    @seed(option.seed)
-    @settings(
-        max_examples=case_count(option.profile, check.weight) + 1,  # the first is the simplest
-        deadline=None,
-        database=None,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(case=check.strategy)
-    def invariant(case: Any) -> None:
-        __tracebackhide__ = True
-        record = new_record(option.device, option.dtype)
-        result, words = run_case(lambda: check.test(subject, case), record), traits(case)
-        lacks.append(result.ending.detail if result.status == "unsupported" else None)
-        assert result.status != "error", f"{result.ending.detail} at {result.ending.raised_in}"
-        for failure in result.failures:
-            issue = ledger.explanation(subject.version, check.id, words, failure)
-            assert issue, f"{failure.comparison}: {failure.detail} {failure.raised_in}"
-            known.add(issue.title)
-        config.stash[_PASSED].update(ledger.expected_in(subject.version, check.id, words, result))
 
-    draw.PARAMETERS.set(check.parameters)
-    invariant()
-    config.stash[_SHOWN] |= known
-    if known:
-        pytest.xfail("; ".join(sorted(known)))
-    if all(lacks):
-        pytest.skip(str(lacks[0]))
-    return True
+class CheckItem(pytest.Item):
+    """Runs a check so that known issues are expected, and anything else fails and shrinks."""
+
+    def __init__(self, *, check: Check, **node: Any):
+        super().__init__(**node)
+        self.check = check
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, self.check.test.__code__.co_firstlineno - 1, self.name
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        if not excinfo.errisinstance(AssertionError):
+            return super().repr_failure(excinfo, style)
+        return "\n".join([str(excinfo.value), *getattr(excinfo.value, "__notes__", [])])
+
+    def runtest(self) -> None:
+        os.environ.setdefault("HF_HUB_OFFLINE", "1")
+        os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
+        from tconform.subject.subject import Subject
+
+        config, option, check, subject = self.config, self.config.option, self.check, Subject()
+        known: set[str] = set()
+        lacks: list[str | None] = []
+
+        @seed(option.seed)
+        @settings(
+            max_examples=case_count(option.profile, check.weight) + 1,  # the first is the simplest
+            deadline=None,
+            database=None,
+            report_multiple_bugs=False,
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(case=check.strategy)
+        def invariant(case: Any) -> None:
+            record = new_record(option.device, option.dtype)
+            result, words = run_case(lambda: check.test(subject, case), record), traits(case)
+            lacks.append(result.ending.detail if result.status == "unsupported" else None)
+            if result.status == "error":
+                raise AssertionError(f"{result.ending.detail} at {result.ending.raised_in}")
+            for failure in result.failures:
+                if not (issue := ledger.explanation(subject.version, check.id, words, failure)):
+                    raise AssertionError(
+                        f"{failure.comparison}: {failure.detail} {failure.raised_in}"
+                    )
+                known.add(issue.title)
+            expected = ledger.expected_in(subject.version, check.id, words, result)
+            config.stash[_PASSED].update(expected)
+
+        draw.PARAMETERS.set(check.parameters)
+        invariant()
+        config.stash[_SHOWN] |= known
+        if known:
+            pytest.xfail("; ".join(sorted(known)))
+        if all(lacks):
+            pytest.skip(str(lacks[0]))
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:

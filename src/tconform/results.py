@@ -79,9 +79,10 @@ class Difference(Struct, frozen=True):
 
     @property
     def blocking(self) -> bool:
-        if self.kind == "changed":
-            return self.was.status != self.now.status and self.now.status in FAILURES
-        return self.kind in {"regressed", "removed"}
+        """Any comparison that comes to fail blocks, and so does one that fails anew or worse."""
+        if self.now.status in FAILURES:
+            return self.now.status != self.was.status or self.now.is_worse_than(self.was)
+        return self.kind == "removed"
 
 
 class Between(Struct, kw_only=True):
@@ -129,6 +130,7 @@ class Cause(Between, kw_only=True):
     checks: list[str]
     example: Difference
     blocking: bool
+    failures: list[str] = []  # by the names that accept files use
     known: bool = False  # the title is that of an issue in the ledger
     accepted: str | None = None  # the reason given in an accept file
     unconfirmed: bool = False  # a fresh process did not show it
@@ -182,6 +184,16 @@ class KnownIssue(Struct):
     link: str
 
 
+class Scope(Struct, kw_only=True):
+    """What a verdict is about."""
+
+    families: list[str]
+    selection: str | None  # the -k expression
+    devices: list[str]
+    dtypes: list[str]
+    unchecked: list[str] = []  # the candidate's changed files in which no changed code ran
+
+
 class Results(Struct, kw_only=True):
     note: str = SIGNATURE
     format: int = FORMAT
@@ -190,7 +202,11 @@ class Results(Struct, kw_only=True):
     profile: str
     arguments: list[str] = []  # --plugin, --with and --config, as they were given
     shards: tuple[list[int], int] | None = None  # which ones are here, and of how many
-    verdict: str = ""
+    sharded_checks: str | None = None  # identifies the checks that the shards share out
+    verdict: str = ""  # a headline, then a line for each thing that qualifies it
+    problem: str | None = None  # why the run proves nothing
+    scope: Scope | None = None
+    uncompilable: list[str] = []  # the candidate's changed files that do not compile, and why
     subjects: list[SubjectResult]
     controls: list[SubjectResult] = []
     answer: Answer | None = None
@@ -219,6 +235,8 @@ def load(path: Path) -> Results:
         return msgspec.json.decode(data, type=Results)
     except msgspec.ValidationError as problem:
         raise Unusable(f"{path} is not a tconform results file: {problem}") from None
+    except RecursionError:
+        raise Unusable(f"{path} is nested too deeply to be a results file") from None
     except msgspec.DecodeError as problem:
         raise Unusable(f"{path} is truncated or is not JSON: {problem}") from None
 

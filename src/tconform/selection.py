@@ -3,17 +3,22 @@
 from collections.abc import Container
 from typing import Any
 
-from _pytest.mark.expression import Expression as PytestExpression
+from _pytest.mark import expression
 
 from tconform.errors import Unusable
+
+_UNREADABLE = (
+    getattr(expression, "ParseError", SyntaxError),
+    RecursionError,
+)  # pytest 8 has its own
 
 
 class Expression:
     def __init__(self, text: str):
         try:
-            self._compiled = PytestExpression.compile(text)
-        except SyntaxError as problem:
-            where = f"column {problem.offset}: {problem.msg}"
+            self._compiled = expression.Expression.compile(text)
+        except _UNREADABLE as problem:
+            where = getattr(problem, "msg", problem)
             raise Unusable(f"cannot read the expression {text!r}: {where}") from None
 
     def within(self, text: str) -> bool:

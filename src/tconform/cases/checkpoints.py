@@ -1,5 +1,6 @@
 """Cases that load, save and configure a model."""
 
+import json
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -35,6 +36,25 @@ class LateOption(Case, frozen=True, kw_only=True):
     earlier: Model | None = (
         None  # if set, the late option is a null that switches off what this has
     )
+
+
+class OwnFile(Case, frozen=True, kw_only=True):
+    text: str  # the user's config, untouched
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        config = json.loads(self.text)
+        config = config.get("text_config") or config
+        names = ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads")
+        return {name: config[name] for name in names if config.get(name)}
+
+
+@strategy
+def own_files(d: Draw) -> OwnFile:
+    if not d.fixed.get("config"):
+        raise DoesNotApply
+    prompt = Prompt(tokens=((1,),))
+    return OwnFile(model=tiny_model(d), prompt=prompt, text=d.fixed["config"].untouched)
 
 
 def _configured(d: Draw, *, scaled: bool) -> tuple[Model, Prompt]:

@@ -62,7 +62,8 @@ def tiny_model(
 
 def _users_model(d: Draw, window: Window, pinned: dict[str, Any]) -> Model:
     """Return the user's model with new weights, changed only where the check cannot do without."""
-    model = replace(read(json.loads(d.fixed["config"])), source=d.fixed["config"])
+    shrunk = d.fixed["config"].shrunk
+    model = replace(read(json.loads(shrunk)), source=shrunk)
     if model.rope and "max_positions" in pinned:
         if pinned["max_positions"] < model.max_positions and pinned["max_positions"] < 16:
             raise DoesNotApply

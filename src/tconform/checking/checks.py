@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import pytest
 from hypothesis.strategies import SearchStrategy
 
+from tconform.model.description import OwnConfig
 from tconform.paths import SUITES
+from tconform.profiles import Need
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,8 @@ class Check:
     test: Callable[..., None]  # takes the subject and a case
     strategy: SearchStrategy[Any]
     weight: float
-    config: str | None = None  # the user's own, shrunk, in place of drawn models
+    needs: Need | None
+    config: OwnConfig | None = None  # the user's own, in place of drawn models
 
     @property
     def id(self) -> str:
@@ -32,7 +34,9 @@ class Check:
         return inspect.getdoc(self.test) or ""
 
 
-def each(weight: float = 1, **axes: Iterable[str]) -> Callable[[Any], Any]:
+def each(
+    weight: float = 1, needs: Need | None = None, **axes: Iterable[str]
+) -> Callable[[Any], Any]:
     """Make one check for every combination of these parameters, which the strategy reads.
 
     `weight` scales the number of cases that a profile gives to each of them.
@@ -40,9 +44,7 @@ def each(weight: float = 1, **axes: Iterable[str]) -> Callable[[Any], Any]:
     grid = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
     def mark(test: Any) -> Any:
-        test.grid = [(parameters, weight) for parameters in grid] + getattr(test, "grid", [])
-        labels = [_label(parameters) for parameters, _ in test.grid]
-        test.pytestmark = [pytest.mark.parametrize("check", test.grid, ids=labels, indirect=True)]
+        test.grid = [(parameters, weight, needs) for parameters in grid] + getattr(test, "grid", [])
         return test
 
     return mark
@@ -50,7 +52,7 @@ def each(weight: float = 1, **axes: Iterable[str]) -> Callable[[Any], Any]:
 
 @cache
 def all_checks() -> dict[str, Check]:
-    checks = {}
+    checks: dict[str, Check] = {}
     for path in sorted(SUITES.glob("test_*.py")):
         spec = importlib.util.spec_from_file_location(f"tconform_{path.stem}", path)
         assert spec
@@ -59,16 +61,17 @@ def all_checks() -> dict[str, Check]:
         spec.loader.exec_module(suite)
         for name, test in vars(suite).items():
             if name.startswith("test_"):
-                for parameters, weight in test.grid:
-                    check = check_of(path.stem, test, parameters, weight)
-                    checks[check.id] = check
+                checks |= {check.id: check for check in checks_of(path.stem, test)}
     return checks
 
 
-def check_of(suite: str, test: Any, parameters: dict[str, str], weight: float) -> Check:
+def checks_of(suite: str, test: Any) -> list[Check]:
     invariant = f"{suite.removeprefix('test_')}/{test.__name__.removeprefix('test_')}"
     strategy = test.hypothesis._given_kwargs["case"]
-    return Check(invariant, parameters, test.hypothesis.inner_test, strategy, weight)
+    return [
+        Check(invariant, parameters, test.hypothesis.inner_test, strategy, weight, needs)
+        for parameters, weight, needs in test.grid
+    ]
 
 
 def _label(parameters: dict[str, str]) -> str:

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from tconform.checking.record import RECORD
 from tconform.checking.script import index_source, literal
-from tconform.checking.tolerance import UNBOUNDED, differences, relative_error, scale
+from tconform.checking.tolerance import differences, relative_error, scale
 from tconform.checking.traced import Traced, unwrap
-from tconform.outcomes import Outcome
+from tconform.outcomes import UNBOUNDED, Outcome
 from tconform.protocol import Contrast
 
 

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from tconform.cases.generation import Generation
 from tconform.cases.prompts import Prompt
-from tconform.checking import answers
 from tconform.checking.record import RECORD
 from tconform.checking.tolerance import FLOORS, relative_error
 from tconform.checking.traced import Unsupported
@@ -26,7 +25,7 @@ def run(
 ) -> Pass:
     """Run the reference on the whole prompt."""
     question = (model, prompt, visible, documents)
-    exact = answers.answer(("pass", *question), partial(_pass, torch.float64, *question))
+    exact = _pass(torch.float64, *question)
     _note(exact)
     RECORD.get().tolerance.rehearsals.append(partial(_noise, *question, exact))
     return exact
@@ -40,13 +39,7 @@ def _pass(
     documents: Tensor | None = None,
 ) -> Pass:
     decoder = _decoder(model, dtype)
-    return _slim(decoder(prompt.ids, prompt.real, prompt.position_ids, visible, documents))
-
-
-def _slim(done: Pass) -> Pass:
-    if answers.are_kept():
-        done.linears.clear()  # most of its size, and of use to explanations alone
-    return done
+    return decoder(prompt.ids, prompt.real, prompt.position_ids, visible, documents)
 
 
 def _noise(
@@ -54,16 +47,11 @@ def _noise(
     prompt: Prompt,
     visible: Tensor | None,
     documents: Tensor | None,
-    exact: Pass | None,
+    exact: Pass,
     dtype: torch.dtype,
 ) -> float:
-    question = (model, prompt, visible, documents)
-
-    def compute() -> float:
-        wide, narrow = exact or _pass(torch.float64, *question), _pass(dtype, *question)
-        return relative_error(narrow.logits[wide.real], wide.logits[wide.real])
-
-    return answers.answer(("noise", *question, dtype), compute)
+    narrow = _pass(dtype, model, prompt, visible, documents)
+    return relative_error(narrow.logits[exact.real], exact.logits[exact.real])
 
 
 def _note(exact: Pass) -> None:
@@ -77,14 +65,10 @@ def _note(exact: Pass) -> None:
 
 def weights(model: Model) -> dict[str, Tensor]:
     """Return every weight that the model has, by name."""
-
-    def compute() -> dict[str, Tensor]:
-        decoder = _decoder(model, torch.float64)
-        if not decoder.weights:  # it makes each one as it first needs it
-            decoder(torch.zeros(1, 1, dtype=torch.long))
-        return {name: weight.float() for name, weight in decoder.weights.items()}  # as drawn
-
-    return answers.answer(("weights", model), compute)
+    decoder = _decoder(model, torch.float64)
+    if not decoder.weights:  # it makes each one as it first needs it
+        decoder(torch.zeros(1, 1, dtype=torch.long))
+    return {name: weight.float() for name, weight in decoder.weights.items()}  # as drawn
 
 
 def train(
@@ -99,10 +83,9 @@ def train(
             done = decoder(prompt.ids, prompt.real, prompt.position_ids)
             loss = next_token_loss(done.logits.to(decoder.wide), labels, items)
         gradients = torch.autograd.grad(loss, list(decoder.weights.values()))
-        return loss, dict(zip(decoder.weights, gradients, strict=True)), _slim(done)
+        return loss, dict(zip(decoder.weights, gradients, strict=True)), done
 
-    question = ("train", model, prompt, labels, items)
-    loss, gradients, exact = answers.answer(question, partial(step, torch.float64))
+    loss, gradients, exact = step(torch.float64)
     _note(exact)
     is_smooth = exact.kink_margin > 64 * torch.finfo(record.tolerance.dtype).eps
     gradients = gradients if is_smooth else {}
@@ -119,17 +102,6 @@ def train(
 def generate(case: Generation) -> Decoded:
     """Decode as the case asks, up to the first choice that rounding could turn."""
     record = RECORD.get()
-    question = ("generate", case, record.device, record.tolerance.dtype)
-    decoded, prompts = answers.answer(question, partial(_generate, case))
-    record.tolerance.rehearsals += [
-        partial(_noise, case.model, prompt, None, None, None) for prompt in prompts
-    ]
-    return decoded
-
-
-def _generate(case: Generation) -> tuple[Decoded, list[Prompt]]:
-    """Also return every prompt that was run on the way."""
-    record = RECORD.get()
     prompt = case.prompt.with_positions()
     passes: dict[Prompt, Pass] = {}
 
@@ -137,6 +109,8 @@ def _generate(case: Generation) -> tuple[Decoded, list[Prompt]]:
         if longer not in passes:
             passes[longer] = _pass(torch.float64, case.model, longer)
             _note(passes[longer])
+            noise = partial(_noise, case.model, longer, None, None, passes[longer])
+            record.tolerance.rehearsals.append(noise)
         return passes[longer]
 
     def extend(rows: Sequence[int], new: Sequence[Sequence[int]]) -> Pass:
@@ -146,12 +120,9 @@ def _generate(case: Generation) -> tuple[Decoded, list[Prompt]]:
         History(tokens, mask.index(1), row) if case.gives_ids else History((), 0, row)
         for row, (tokens, mask) in enumerate(zip(prompt.tokens, prompt.full_mask, strict=True))
     ]
-    record.tolerance.rehearsals.append(
-        partial(_noise, case.model, prompt, None, None, passed(prompt))
-    )
     referee = Referee(record.tolerance.tie_margin(passed(prompt).logits))
     if case.rules.num_beams > 1:
-        return beam_search(extend, histories, case.rules, referee), list(passes)
+        return beam_search(extend, histories, case.rules, referee)
 
     generator = torch.Generator(record.device).manual_seed(case.seed)
 
@@ -159,4 +130,4 @@ def _generate(case: Generation) -> tuple[Decoded, list[Prompt]]:
         # This is the noise that torch.multinomial draws for one sample a row.
         return torch.empty(shape, device=record.device).exponential_(generator=generator).cpu()
 
-    return decode(extend, histories, case.rules, referee, clocks), list(passes)
+    return decode(extend, histories, case.rules, referee, clocks)

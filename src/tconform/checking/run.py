@@ -11,7 +11,7 @@ import torch
 from tconform.checking.record import RECORD, Record
 from tconform.checking.tolerance import Tolerance
 from tconform.checking.traced import Crash, Refused, Unsupported
-from tconform.errors import without_credentials
+from tconform.errors import presentable
 from tconform.outcomes import ENDING, CaseResult, Outcome, Status
 
 _SHORTAGES = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN}
@@ -68,7 +68,7 @@ def _is_the_machines(raised: BaseException) -> bool:
 
 
 def _summary(raised: BaseException) -> str:
-    return without_credentials(f"{type(raised).__name__}: {' '.join(str(raised).split())}")[:300]
+    return presentable(f"{type(raised).__name__}: {' '.join(str(raised).split())}")[:300]
 
 
 def _place(raised: BaseException) -> str:

@@ -11,7 +11,6 @@ from torch import Tensor
 # transformers computes norms, angles and softmax in float32.
 FLOORS = {torch.float64: 1e-4, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 HEADROOM = 8
-UNBOUNDED = 1e9  # stands for an infinite error, which JSON cannot hold
 
 
 @dataclass

@@ -24,7 +24,7 @@ def run(options: Namespace) -> int:
     new = options.upgrade and _release(options.upgrade, history)
     model = None
     if options.config:
-        text = own_model.shrink(own_model.fetch(options.config), options.config).text
+        text = own_model.shrink(own_model.fetch(options.config), options.config).config.shrunk
         model = replace(read(json.loads(text)), source=text)
     named = [family for family in options.family or [] if family != "all"]
     if model and named and model.family not in named:

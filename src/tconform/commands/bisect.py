@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Callable
 
 from tconform.commands.session import Session, session
-from tconform.errors import Unusable
+from tconform.errors import Unusable, presentable
 from tconform.harness import specs
 from tconform.harness.bisect import Bisection, Probe, commit_of
 from tconform.harness.causes import compare_all
@@ -57,7 +57,9 @@ def bisect(current: Session) -> Results:
         bisection = new_bisection(ScriptProbe(options.script.absolute(), options.time_limit))
         bisection.run(good, bad)
         results = current.results("bisect", [])
-        results.bisections = [Bisected(title=str(options.script), stages=bisection.stages)]
+        results.bisections = [
+            Bisected(title=presentable(str(options.script)), stages=bisection.stages)
+        ]
     else:
         current.prepare_to_explain()
         results, causes = _regressions(current, ends)
@@ -108,6 +110,7 @@ def _regressions(current: Session, ends: list[Subject]) -> tuple[Results, list[C
     # One failing case is all that -k needs, and the first few usually hold one.
     for profile in dict.fromkeys(["quick", options.profile] if options.k else [options.profile]):
         current.survey.complete(current.with_controls(ends), profile)
+        current.survey.retry_deaths(ends)
         results = current.results("bisect", ends)
         compare_all(results)
         causes = [cause for cause in results.causes if cause.blocking]

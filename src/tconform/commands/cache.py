@@ -7,14 +7,13 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from tconform.paths import cache_folder
+from tconform.cache import cache_folder
 from tconform.render import terminal
 
 REMADE_OFFLINE = {
     "results": "outcomes of cases",
     "explanations": "shrunk cases, reproducers and suspects",
     "cases": "drawn cases",
-    "answers": "the reference's answers to them",
     "trees": "snapshots of source trees and commits",
     "blobs": "the files of those snapshots",
     "bytecode": "compiled modules",
@@ -23,6 +22,7 @@ REMADE_OFFLINE = {
 DOWNLOADED = {
     "releases": "releases of transformers",
     "dependencies": "their dependencies, and packages from --with",
+    "downloads": "the wheels of both, unpacked",
     "remotes": "fetched commits",
     "index": "the list of releases",
 }

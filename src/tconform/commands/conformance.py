@@ -22,7 +22,6 @@ def run(options: Namespace) -> int:
         "--rootdir",
         str(SUITES),
         "--noconftest",
-        "--disable-plugin-autoload",
     ]
     plugins = [
         "-p",
@@ -43,4 +42,6 @@ def run_beside(options: Namespace, script: str, *arguments: str) -> int:
     index = index_of(options)
     launch = process.Subject(prepare(specs.parse_one(options.spec, index), index)).launch(0)
     command = nurseries.command("tconform.subject.launch", launch, script, *arguments)
-    return subprocess.run(command, env=nurseries.environment(launch.own_folders)).returncode
+    environment = nurseries.environment(launch.own_folders, runs_users_code=True)
+    environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    return subprocess.run(command, env=environment).returncode

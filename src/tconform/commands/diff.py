@@ -8,6 +8,7 @@ from tconform import results
 from tconform.commands.matrix import conclude
 from tconform.errors import Unusable
 from tconform.harness.causes import compare, name_issues
+from tconform.harness.tally import not_compared, scope_of
 from tconform.render import folder
 from tconform.results import Results, SubjectResult
 
@@ -16,22 +17,29 @@ def run(options: Namespace) -> int:
     folder.check_writable(options.out)
     earlier, later = results.load(options.before), results.load(options.after)
     both = Results(command="diff", seed=later.seed, profile=later.profile, subjects=[])
+    gaps = []
     for before, after in _pairs(earlier, later):
         if before.name == after.name:
             before = replace(before, name=f"{before.name} in {options.before}")
         if not {check.id for check in before.checks} & {check.id for check in after.checks}:
             raise Unusable(f"{before.name} and {after.name} have no check in common")
         changes, causes = compare(before, after)
+        gaps += not_compared([before, after])
         both.subjects += [before, after]
         both.changes += changes
         both.causes += causes
     both.issues = earlier.issues | later.issues
     name_issues(both)
-    return conclude(both, options)
+    if earlier.scope and later.scope:
+        both.scope = scope_of(both.subjects, later.scope.selection or earlier.scope.selection)
+    return conclude(both, options, gaps)
 
 
 def _pairs(earlier: Results, later: Results) -> list[tuple[SubjectResult, SubjectResult]]:
     """Pair subjects of the same name; failing that, each run's last on like devices and dtypes."""
+    settings = [{(s.device, s.dtype) for s in run.subjects} for run in (earlier, later)]
+    if settings[0] & settings[1] and (lone := settings[0] ^ settings[1]):
+        raise Unusable(f"only one of the two runs has results on {' in '.join(lone.pop())}")
     for key in (lambda s: s.label, lambda s: (s.device, s.dtype)):
         before, after = (
             {key(subject): subject for subject in run.subjects} for run in (earlier, later)

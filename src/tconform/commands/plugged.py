@@ -41,6 +41,7 @@ class Findings:
         current = self.current
         subjects = current.subjects(current.builds([Release(Version(name)) for name in releases]))
         current.survey.complete(current.with_controls(subjects))
+        current.survey.retry_deaths(current.with_controls(subjects))
         self.add(subjects, current.results("matrix", subjects))
 
     def narrow_edges(self) -> None:

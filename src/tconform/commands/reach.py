@@ -7,4 +7,4 @@ from tconform.paths import PACKAGE
 
 
 def run(options: Namespace) -> int:
-    return run_beside(options, str(PACKAGE / "subject" / "reach.py"), options.profile)
+    return run_beside(options, str(PACKAGE / "subject" / "branches.py"), options.profile)

@@ -12,17 +12,17 @@ from itertools import groupby, product
 from pathlib import Path
 from threading import Thread
 
-from tconform.errors import Unusable, without_credentials
+from tconform.errors import Unusable, presentable
 from tconform.explain.causes import explained
 from tconform.harness import catalog, own_model
 from tconform.harness.builds import Build, prepare, with_extras
-from tconform.harness.host import has_cuda, require_torch
+from tconform.harness.host import gpu_name, require_torch
 from tconform.harness.index import Index
 from tconform.harness.pool import Pool
 from tconform.harness.process import Subject, interrupt
-from tconform.harness.specs import Spec
+from tconform.harness.specs import Spec, package_in, version_in
 from tconform.harness.survey import Survey
-from tconform.harness.tally import subject_result
+from tconform.harness.tally import scope_of, subject_result
 from tconform.plugins import blame, project
 from tconform.render import folder, terminal
 from tconform.results import Cause, Results
@@ -42,12 +42,16 @@ class Session:
         with ThreadPoolExecutor(4) as pool:
             return list(pool.map(build, specs))
 
-    def subjects(self, builds: list[Build]) -> list[Subject]:
+    def subjects(self, builds: list[Build], baseline: Build | None = None) -> list[Subject]:
         plugin = self.options.plugin and self.options.plugin.absolute()
         return [
-            Subject(b, *setting, plugin, bool(plugin))
+            Subject(b, *setting, plugin, bool(plugin), baseline)
             for b, setting in product(builds, self.settings)
         ]
+
+    def select(self, checks: list[catalog.Listed]) -> None:
+        self.survey.checks = checks
+        self.survey.pool.families = tuple(dict.fromkeys(check.family for check in checks))
 
     def with_controls(self, subjects: list[Subject]) -> list[Subject]:
         return list(dict.fromkeys(one for s in subjects for one in (s, s.control)))
@@ -59,9 +63,10 @@ class Session:
             command=command,
             seed=self.options.seed,
             profile=self.options.profile,
-            arguments=[without_credentials(f"--{name}={value}") for name, value in given if value],
+            arguments=[presentable(f"--{name}={value}") for name, value in given if value],
             subjects=[subject_result(self.survey, subject) for subject in subjects],
         )
+        results.scope = scope_of(results.subjects, (self.options.k or "").strip() or None)
         if self.options.plugin:
             results.controls = [subject_result(self.survey, s.control) for s in subjects]
             for subject, control in zip(results.subjects, results.controls, strict=True):
@@ -91,7 +96,7 @@ class Session:
 
 
 @contextmanager
-def session(options: Namespace) -> Iterator[Session]:
+def session(options: Namespace, default_families: Sequence[str] = ()) -> Iterator[Session]:
     """Check the shared options, then keep workers and a progress display until the end."""
     require_torch()
     _fill_from_project(options)
@@ -100,15 +105,15 @@ def session(options: Namespace) -> Iterator[Session]:
         options.family = options.family or named
     if getattr(options, "out", None):
         folder.check_writable(options.out)
-    devices = options.device or (["cpu", "cuda"] if has_cuda() else ["cpu"])
-    if "cuda" in devices and not has_cuda():
+    devices = options.device or (["cpu", "cuda"] if gpu_name() else ["cpu"])
+    if "cuda" in devices and not gpu_name():
         raise Unusable("--device cuda was asked for, but this torch finds no GPU")
     config = None
     if options.config:
         shrunk = own_model.shrink(own_model.fetch(options.config), options.config)
-        config = shrunk.text
+        config = shrunk.config
         terminal.say(shrunk.account)
-    checks = catalog.select(options.k, options.family or [], config)
+    checks = catalog.select(options.k, options.family or default_families, config)
     families = tuple(dict.fromkeys(check.family for check in checks))
     settings = list(dict.fromkeys(product(devices, options.dtype or ["float32"])))
     pool = Pool(options.jobs or default_jobs(), options.time_limit, families)
@@ -141,7 +146,22 @@ def _fill_from_project(options: Namespace) -> None:
         "k": None if getattr(options, "script", None) else settings.k,
         "config": settings.config,
     }
+    narrowing = [key for key in ("k", "family", "config") if defaults[key]]
+    if narrowing and _is_within_the_candidate(options):
+        terminal.say(
+            f"Ignoring {', '.join(narrowing)} in pyproject.toml: a candidate does not choose its "
+            "own checks. Give them on the command line."
+        )
+        defaults |= dict.fromkeys(narrowing)
+    elif defaults["k"] and not options.k:
+        terminal.say(f"Using k = {settings.k!r} from [tool.tconform] in pyproject.toml.")
     vars(options).update({k: v for k, v in defaults.items() if not getattr(options, k, None)})
+
+
+def _is_within_the_candidate(options: Namespace) -> bool:
+    """Tell whether this is the gate of a tree, or of what was built from it, run in that tree."""
+    is_release = options.command != "gate" or version_in(options.candidate)
+    return not is_release and package_in(Path.cwd()) is not None
 
 
 def index_of(options: Namespace) -> Index:

@@ -15,7 +15,7 @@ from tconform.explain import suspects
 from tconform.explain.words import describe
 from tconform.harness.catalog import Cases
 from tconform.harness.diff import seen_after, signature
-from tconform.harness.worker import Worker, hung
+from tconform.harness.worker import Worker
 from tconform.model.traits import traits
 from tconform.outcomes import ENDING, CaseResult, Outcome
 from tconform.protocol import Contrast, Function, Observed
@@ -34,7 +34,7 @@ class Investigation:
 
     def explain(self) -> Explanation:
         found, check = self.found, self.cases.check(self.found.check)
-        attempts = 0 if hung(found.now) else SHRINK_ATTEMPTS
+        attempts = 0 if found.now.is_hang else SHRINK_ATTEMPTS
         comparisons: dict[Case, str] = {}
 
         def shows(case: Case) -> bool:
@@ -47,7 +47,7 @@ class Investigation:
         on_good = self.good.observe(check.id, text, comparison) if self.good else None
         on_bad = (
             Observed(CaseResult([], found.now))
-            if hung(found.now)
+            if found.now.is_hang
             else self.bad.observe(check.id, text, comparison, _complaint(on_good, comparison))
         )
         failure, words = self._outcome(on_bad.result, comparison), describe(case, json.loads(text))
@@ -66,7 +66,9 @@ class Investigation:
             contrast=_contrast(on_bad, comparison),
             departure=_departure(on_bad, on_good, failure),
             reproducer=wrote.script and self._heading(check.promise, words, failure) + wrote.script,
-            suspects=self._suspects(text, comparison, on_good, on_bad) if on_good else [],
+            suspects=self._suspects(text, comparison, on_good, on_bad)
+            if on_good and found.kind != "added"  # of a new feature, all the code is new
+            else [],
         )
 
     def _outcome(self, result: CaseResult, comparison: str) -> Outcome:
@@ -101,7 +103,9 @@ class Investigation:
             missed = [o.comparison for o in before.comparisons if o.comparison not in reached]
             names = [*missed, ENDING] if outcome.comparison == ENDING else [outcome.comparison]
             for name in names[: len(missed) or 1]:
-                if signature(self._outcome(before, name)) == signature(found.was):
+                was = self._outcome(before, name)
+                differs = signature(was) != signature(outcome) or outcome.is_worse_than(was)
+                if differs and signature(was) == signature(found.was):
                     return name
         return None
 
@@ -112,7 +116,7 @@ class Investigation:
         was, now = (self._outcome(side.result, comparison) for side in (on_good, on_bad))
 
         def transplant(function: Function, code: str) -> Outcome:
-            if hung(now):  # every try that fails would take the whole time limit
+            if now.is_hang:  # every try that fails would take the whole time limit
                 return Outcome(ENDING, "error")
             (result,) = self.bad.run(self.found.check, [case], [(function, code)])
             return self._outcome(result, comparison)

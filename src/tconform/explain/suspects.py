@@ -51,7 +51,7 @@ def rank(
 
 def _evidence(candidate: _Candidate, was: Outcome, now: Outcome) -> tuple[int, str]:
     swapped, function = candidate.with_good_code, candidate.function
-    if swapped and swapped.status == was.status != "crash":
+    if swapped and swapped.status == was.status != "crash" and not swapped.is_worse_than(was):
         return 0, "with its old code, the case does as it did before"
     if swapped and swapped.status == "wrong" and abs(swapped.error - now.error) > swapped.tolerance:
         return 1, "its old code changes the result"

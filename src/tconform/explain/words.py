@@ -26,7 +26,7 @@ def describe(case: Case, fields: dict[str, Any]) -> str:
     rest = fields.get("rules", {}) | {
         name: value
         for name, value in fields.items()
-        if name not in {"case", "model", "prompt", "rules", "draft"}
+        if name not in {"case", "model", "prompt", "rules", "draft", "text"}
     }
     if draft := getattr(case, "draft", None):
         sentences.append(f"Draft: {_model(draft)}.")

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from tconform.errors import Unusable
 from tconform.files import read_toml
+from tconform.harness.diff import failure_name
 from tconform.outcomes import Status
 from tconform.results import Cause, Difference
 
@@ -17,13 +18,16 @@ class Entry(Struct, frozen=True, forbid_unknown_fields=True):
     reason: str
     checks: list[str]  # ids, in which * stands for any text
     becomes: Status  # so that accepting a removal does not accept a wrong answer
+    failures: list[str] | None = None  # by name; if left out, any but the death of the process
 
     def names(self, check: str) -> bool:
         # Brackets are part of every id, so they must not open a character class.
         return any(fnmatchcase(check, p.strip().lower().replace("[", "[[]")) for p in self.checks)
 
     def covers(self, found: Difference) -> bool:
-        return found.now.status == self.becomes and self.names(found.check)
+        now, named = found.now, self.failures
+        fails_so = not now.is_death if named is None else failure_name(now) in named
+        return now.status == self.becomes and fails_so and self.names(found.check)
 
 
 class _File(Struct, forbid_unknown_fields=True):
@@ -47,7 +51,13 @@ def reason_for(entries: list[Entry], found: Difference) -> str | None:
 
 def entry_text(cause: Cause) -> str:
     """Write the entry that would accept this cause."""
-    checks = "".join(f'    "{check}",\n' for check in cause.checks)
-    reason = json.dumps(f"Intended: {cause.title}", ensure_ascii=False)
-    status = cause.example.now.status
-    return f'[[accept]]\nreason = {reason}\nbecomes = "{status}"\nchecks = [\n{checks}]\n'
+    checks = "".join(f"    {_toml(check)},\n" for check in cause.checks)
+    return (
+        f"[[accept]]\nreason = {_toml(f'Intended: {cause.title}')}\n"
+        f"becomes = {_toml(cause.example.now.status)}\nfailures = {_toml(cause.failures)}\n"
+        f"checks = [\n{checks}]\n"
+    )
+
+
+def _toml(value: str | list[str]) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -15,6 +15,8 @@ from tconform.harness.specs import Commit, Release, Spec
 from tconform.results import Stage
 
 Probe = Callable[[Subject], Answer]
+# A probe that answers at random gets through this many reruns of both sides 1 time in 256 at most.
+RERUNS = 4
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Bisection:
     width: int
     progress: Callable[[str], None]
     answers: dict[Spec, Answer] = field(default_factory=dict)
+    assumed: set[Spec] = field(default_factory=set)  # their answers were not observed
     stages: list[Stage] = field(default_factory=list)
 
     def run(self, good: Spec, bad: Spec) -> tuple[Spec, Spec]:
@@ -87,6 +90,7 @@ class Bisection:
             line = [commit(base), *map(commit, repository.changes(base, tip))]
             if self.ask(line[0]).verdict == "skip":
                 self.answers[line[0]] = replace(start, reason="assumed, since it cannot be tested")
+                self.assumed.add(line[0])
             if {self.ask(line[0]).verdict, self.ask(line[-1]).verdict} != {"good", "bad"}:
                 raise Unusable(f"the commits {base[:10]}..{tip[:10]} do not show the change")
             before, after = self._search("commit", line)
@@ -99,9 +103,23 @@ class Bisection:
             if self.ask(commit(base)).verdict != self.ask(before).verdict:
                 return before, after
 
+    def _confirm(self, *sides: Spec) -> None:
+        """Name no culprit unless the builds on both sides of it keep giving the same answers."""
+        specs = [spec for spec in sides if spec not in self.assumed] * RERUNS
+        with ThreadPoolExecutor(self.width) as pool:
+            answers = pool.map(lambda spec: self.probe(self.subject(spec)), specs)
+            for spec, again in zip(specs, answers, strict=True):
+                if again.verdict != (first := self.ask(spec).verdict):
+                    pool.shutdown(cancel_futures=True)
+                    raise Unusable(
+                        f"the test is flaky, so it points to no culprit: {spec.name} was {first} "
+                        f"in one run and {again.verdict} in another"
+                    )
+
     def _search(self, unit: str, line: Sequence[Spec]) -> tuple[Spec, Spec]:
         ends = (self.ask(line[0]), self.ask(line[-1]))
         turn = first_turn(len(line), ends, lambda position: self.ask(line[position]), self.width)
+        self._confirm(line[turn.before], line[turn.after])
         self.stages.append(
             Stage(
                 unit=unit,

@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from tconform.cache import Listing, Verified
 from tconform.errors import Unusable
 from tconform.files import digest
 from tconform.harness import git, overlays, trees
@@ -24,6 +25,7 @@ class Build:
     package: Path
     folders: tuple[Path, ...]  # for the import path; none if it is the installed one
     digest: str  # of the content of all that is imported from those
+    files: Listing = field(compare=False, repr=False)  # of the package, by their paths within it
     commit: str | None = None
     packages: dict[str, str] = field(default_factory=dict, compare=False)
     substitutions: list[str] = field(default_factory=list, compare=False)
@@ -33,15 +35,15 @@ def prepare(spec: Spec, index: Index) -> Build:
     commit = requirements = None
     match spec:
         case Installed():
-            content = trees.content_digest(spec.package)
-            return Build(spec.name, _version(spec.package), spec.package, (), content)
+            files = _of_package(trees.listing_of(trees.package_files(spec.package)))
+            return Build(spec.name, _version(spec.package), spec.package, (), digest(files), files)
         case Release():
             root = overlays.release_folder(spec.version, index)
         case Wheel():
             root = overlays.wheel_folder(spec.file, index)
         case Folder():
             root = trees.snapshot_of(_source_files(spec.package))
-            if not (root / "setup.py").exists():
+            if "setup.py" not in root.listing:
                 requirements = overlays.declared_requirements(spec.package.parent)
         case Remote():
             repository, commit = git.fetch(spec.url, spec.ref)
@@ -49,7 +51,7 @@ def prepare(spec: Spec, index: Index) -> Build:
         case Commit():
             commit = spec.sha
             root = git.Repository(spec.repository).snapshot(commit)
-    if not (root / "transformers/__init__.py").is_file():
+    if "transformers/__init__.py" not in root.listing:
         raise Unusable(f"{spec.name} holds no transformers package")
     return on_dependencies(spec.name, root, index, requirements, commit)
 
@@ -58,35 +60,47 @@ def with_extras(build: Build, wanted: list[str], index: Index) -> Build:
     """Add the user's packages, without moving transformers, its dependencies or torch."""
     if not wanted:
         return build
-    folder = overlays.extras_folder(wanted, ["transformers", "torch", *build.packages], index)
-    packages = build.packages | overlays.packages_in(folder)
-    folders = (*build.folders, folder)
+    extras = overlays.extras_folder(wanted, ["transformers", "torch", *build.packages], index)
     return replace(
         build,
-        folders=folders,
-        packages=packages,
-        digest=digest([build.digest, folder.name, packages]),
+        folders=(*build.folders, extras.path),
+        packages=build.packages | overlays.packages_in(extras.path),
+        digest=digest([build.digest, extras.listing]),
     )
 
 
 def on_dependencies(
-    name: str, root: Path, index: Index, requirements: list[str] | None, commit: str | None = None
+    name: str,
+    root: Verified,
+    index: Index,
+    requirements: list[str] | None,
+    commit: str | None = None,
 ) -> Build:
     """Complete a folder that holds a package with the dependencies that it asks for."""
-    requirements = requirements or overlays.declared_requirements(root)
-    requirements = requirements or _requirements(name, root, index)
+    requirements = requirements or overlays.declared_requirements(root.path)
+    requirements = requirements or _requirements(name, root.path, index)
     dependencies = overlays.dependency_folder(requirements, index)
-    packages, package = overlays.packages_in(dependencies), root / "transformers"
+    package = root.path / "transformers"
     return Build(
         name,
         _version(package),
         package,
-        (root, dependencies),
-        digest([root.parent.name, root.name, packages]),
+        (root.path, dependencies.path),
+        digest([root.listing, dependencies.listing]),
+        _of_package(root.listing),
         commit,
-        packages,
-        overlays.substitutions_in(dependencies),
+        overlays.packages_in(dependencies.path),
+        overlays.substitutions_in(dependencies.path),
     )
+
+
+def _of_package(listing: Listing) -> Listing:
+    prefix = "transformers/"
+    return {
+        path.removeprefix(prefix): blob
+        for path, blob in listing.items()
+        if path.startswith(prefix) and blob
+    }
 
 
 def _source_files(package: Path) -> dict[str, bytes]:
@@ -121,7 +135,7 @@ def _requirements(name: str, root: Path, index: Index) -> list[str]:
     # A bare package says which versions it takes, but not of which packages it needs any.
     pinned = {canonicalize_name(name): wanted for name, wanted in table.items()}
     release = overlays.release_folder(_nearest_release(root, index), index)
-    needed = overlays.declared_requirements(release) or []
+    needed = overlays.declared_requirements(release.path) or []
     return overlays.without_extras(
         [pinned.get(canonicalize_name(Requirement(wanted).name), wanted) for wanted in needed]
     )
@@ -133,6 +147,6 @@ def _nearest_release(root: Path, index: Index) -> Version:
         stated = Version(Version(_version(root / "transformers")).base_version)
     except InvalidVersion:
         return index.releases[-1]
-    if overlays.is_installed(stated):  # needs no index
+    if overlays.is_installed(stated, index):  # needs no index
         return stated
     return max((v for v in index.known if v <= stated), default=index.releases[0])

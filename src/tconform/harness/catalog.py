@@ -9,19 +9,19 @@ from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec import Struct
 
+from tconform.cache import cache_folder, remembered
 from tconform.errors import Unusable
-from tconform.files import digest, write_whole
-from tconform.harness.host import host_digest, require_torch
-from tconform.harness.process import Subject
-from tconform.harness.shelf import Shelf
+from tconform.files import digest
+from tconform.harness.host import require_torch
+from tconform.harness.store import Store
+from tconform.model.description import OwnConfig
 from tconform.model.families import FAMILIES, USUAL
 from tconform.model.reading import read
 from tconform.model.traits import traits
-from tconform.paths import FIXTURES, PACKAGE, SUITES, cache_folder
-from tconform.protocol import Answers
+from tconform.paths import FIXTURES, PACKAGE, SUITES
+from tconform.profiles import Need
 from tconform.selection import Expression
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ class Listed(Struct, frozen=True):
     family: str
     weight: float
     promise: str
+    needs: Need | None
 
     @property
     def invariant(self) -> str:
@@ -58,26 +59,27 @@ def suites_digest() -> str:
 
 
 @cache
-def listed_checks(config: str | None = None) -> dict[str, Listed]:
+def listed_checks(config: OwnConfig | None = None) -> dict[str, Listed]:
     """List the checks that apply: to each family, or to the user's own model."""
-    saved = cache_folder("cases") / f"{digest([suites_digest(), config])}.json"
-    if not saved.exists():
+
+    def listed() -> list[Listed]:
         require_torch()
         from tconform.checking import checks, sampling
 
-        own = config and read(json.loads(config)).family
-        listed = [
-            Listed(check.id, check.parameters["family"], check.weight, check.promise)
+        own = config and read(json.loads(config.shrunk)).family
+        return [
+            Listed(check.id, check.parameters["family"], check.weight, check.promise, check.needs)
             for check in checks.all_checks().values()
             if own in {None, check.parameters["family"]}
             and sampling.applies(replace(check, config=config))
         ]
-        write_whole(saved, msgspec.json.encode(listed))
-    return {c.id: c for c in msgspec.json.decode(saved.read_bytes(), type=list[Listed])}
+
+    saved = cache_folder("cases") / f"{digest([suites_digest(), config])}.checks"
+    return {check.id: check for check in remembered(saved, list[Listed], listed)}
 
 
 def select(
-    expression: str | None, families: Sequence[str] = (), config: str | None = None
+    expression: str | None, families: Sequence[str] = (), config: OwnConfig | None = None
 ) -> list[Listed]:
     if unknown := set(families) - {*FAMILIES, "all"}:
         raise Unusable(
@@ -100,31 +102,24 @@ def select(
 class Cases:
     """The cases of one seed. Every subject is given these same ones."""
 
-    def __init__(self, seed: int, config: str | None = None):
+    def __init__(self, seed: int, config: OwnConfig | None = None):
         self.seed, self.config = seed, config
         self.key = digest([suites_digest(), seed, config])
-        self._shelf = Shelf(cache_folder("cases") / f"{self.key}.db", Drawn)
+        self._store = Store("cases", self.key, Drawn)
         self._drawn: dict[str, list[Drawn]] = {}
         self._lock = threading.Lock()
 
     def first(self, check: str, count: int) -> list[Drawn]:
         with self._lock:
             if len(self._drawn.get(check, [])) < count:
-                kept = self._shelf.get(check, count)
-                if new := {n: self._draw(check, n) for n in range(count) if n not in kept}:
-                    self._shelf.put(check, new.items())
+                kept = self._store.get(check)
+                new = {n: self._draw(check, n) for n in range(count) if n not in kept}
+                self._store.put(check, new)
                 self._drawn[check] = [drawn for _, drawn in sorted((kept | new).items())]
             return self._drawn[check][:count]
 
     def nth(self, check: str, number: int) -> Drawn:
         return self.first(check, number + 1)[number]
-
-    def answers(self, check: str, subject: Subject) -> Answers:
-        """Say where the reference's answers are kept. Only a stock release may add to them, since
-        a plug-in or an edit could have patched torch under the reference."""
-        name = digest([self.key, host_digest(), subject.device, subject.dtype, check])
-        is_stock = subject.build.package.parents[1] == cache_folder("releases")
-        return Answers(str(cache_folder("answers") / name), is_stock and not subject.plugin)
 
     def check(self, name: str) -> "Check":
         from tconform.checking.checks import all_checks  # imports torch

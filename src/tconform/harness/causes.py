@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from tconform import ledger
 from tconform.errors import Unusable
-from tconform.harness.diff import differences, signature
-from tconform.outcomes import FAILURES, LACKS, Outcome, Status
+from tconform.harness.diff import differences, failure_name
+from tconform.outcomes import LACKS, Outcome, Status
 from tconform.results import (
     Cause,
     Change,
@@ -122,6 +122,7 @@ def compare(
             checks=list(dict.fromkeys(d.check for d in found)),
             example=max(found, key=lambda d: min(d.now.error, 0.1)),  # the first that is glaring
             blocking=blocking and not reason,
+            failures=sorted({failure_name(d.now) for d in found if d.blocking}),
             accepted=reason,
             known=known,
             before=before.name,
@@ -145,13 +146,14 @@ def _without_echoes(causes: list[Cause]) -> list[Cause]:
             kept[(cause.kind, *fails_so) if cause.kind == "regressed" else id(cause)] = cause
         elif cause.blocking or cause.accepted:
             regression.checks += [check for check in cause.checks if check not in regression.checks]
+            regression.failures = sorted({*regression.failures, *cause.failures})
     return list(kept.values())
 
 
 def _issue(found: Difference, old: CheckResult, new: CheckResult) -> str | None:
     if found.kind == "fixed":
         return old.issue_of(found.number, found.was.comparison)
-    return new.issue_of(found.number, found.now.comparison) if found.kind != "added" else None
+    return new.issue_of(found.number, found.now.comparison)
 
 
 def _title(found: Difference) -> str:
@@ -159,9 +161,8 @@ def _title(found: Difference) -> str:
     match found.kind:
         case "fixed":
             return _failure(found.was, invariant)
-        case "added":
-            lacked = found.was.detail.removeprefix(LACKS)
-            return f"{lacked}, in cases that fail" if found.now.status in FAILURES else lacked
+        case "added" if not found.blocking:
+            return found.was.detail.removeprefix(LACKS)
         case "drifted":
             return f"larger errors in {invariant}"
         case _:
@@ -170,7 +171,7 @@ def _title(found: Difference) -> str:
 
 def _failure(outcome: Outcome, invariant: str) -> str:
     if outcome.status == "crash" and outcome.raised_in:
-        return f"{signature(outcome)} in {outcome.raised_in.rpartition(':')[2]}"
+        return failure_name(outcome)
     if outcome.status == "wrong":
         return f"wrong results in {invariant}"
     return outcome.detail

@@ -1,10 +1,12 @@
 """How one subject's outcomes differ from another's, comparison by comparison."""
 
+import re
 from collections.abc import Iterator, Mapping
+from typing import Literal
 
 from msgspec.structs import replace
 
-from tconform.outcomes import ENDING, CaseResult, Outcome
+from tconform.outcomes import ENDING, FAILURES, UNBOUNDED, CaseResult, Outcome
 from tconform.results import Difference, Kind
 
 
@@ -27,7 +29,7 @@ def classify(was: Outcome, now: Outcome) -> Kind | None:
             return None if _straddles_tolerance(now, was) else "fixed"
         case "wrong", "wrong":
             moved = abs(now.error - was.error) > max(now.tolerance, 0.05 * was.error)
-            return "changed" if moved else None
+            return "changed" if moved or now.is_worse_than(was) else None
         case _:
             return "changed" if signature(was) != signature(now) else None
 
@@ -35,6 +37,26 @@ def classify(was: Outcome, now: Outcome) -> Kind | None:
 def signature(outcome: Outcome) -> str:
     """Say how it fails: wrongly, or with which exception."""
     return outcome.detail.partition(":")[0] if outcome.status == "crash" else outcome.status
+
+
+def failure_name(outcome: Outcome) -> str:
+    """Name a failure in words that stay the same from case to case, and from seed to seed."""
+    if outcome.is_death:
+        return re.sub(r"^\w+: | of \d+ s| after printing: .*", "", outcome.detail)
+    if outcome.status == "crash":
+        place = outcome.raised_in.rpartition(":")[2]
+        return f"{signature(outcome)} in {place}" if place else signature(outcome)
+    if outcome.status == "wrong":
+        return "values that are not finite" if outcome.error >= UNBOUNDED else "wrong values"
+    return outcome.detail
+
+
+def side_of(found: Difference, result: CaseResult) -> Literal["was", "now"] | None:
+    """Say which side of a difference a further run of its case is on, if either."""
+    outcome = seen_after(found.was, result.outcome_of(found.comparison))
+    if signature(outcome) == signature(found.was) and not outcome.is_worse_than(found.was):
+        return "was"
+    return "now" if signature(outcome) == signature(found.now) else None
 
 
 def seen_after(was: Outcome, now: Outcome) -> Outcome:
@@ -52,7 +74,7 @@ def differences(
         for difference in _of_case(check, number, before[number], after[number])
     ]
     # A fault that now fails another way is not fixed, though some cases may no longer show it.
-    morphed = {signature(d.was) for d in found if d.kind == "changed" and d.blocking}
+    morphed = {signature(d.was) for d in found if d.blocking and d.was.status in FAILURES}
     return [d for d in found if not (d.kind == "fixed" and signature(d.was) in morphed)]
 
 

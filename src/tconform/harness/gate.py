@@ -1,16 +1,16 @@
 """The gate: does a candidate break anything that its baseline gets right?"""
 
-import filecmp
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import product
 
 from packaging.version import InvalidVersion, Version
 
-from tconform.errors import Unusable
+from tconform.errors import Unusable, presentable
 from tconform.harness import accept
 from tconform.harness.builds import Build
 from tconform.harness.catalog import Listed, listed_checks
+from tconform.harness.changes import changed_files
 from tconform.harness.diff import differences
 from tconform.harness.index import Index
 from tconform.harness.overlays import is_installed
@@ -18,7 +18,6 @@ from tconform.harness.process import Subject
 from tconform.harness.specs import Installed, Release, Spec
 from tconform.harness.survey import Survey
 from tconform.harness.tally import subject_result, trouble, why_nothing_is_proved
-from tconform.harness.worker import died, hung
 from tconform.results import Difference
 
 # After this many checks have hung, the verdict is clear and waiting for the rest tells nothing.
@@ -45,7 +44,7 @@ def default_baseline(spec: Spec, candidate: Build, index: Index) -> Release:
     except InvalidVersion:
         raise Unusable(f"{candidate.name} states no version; pass --baseline") from None
     edited = not isinstance(spec, Release | Installed)
-    if edited and (is_installed(version) or version in index.known):
+    if edited and (is_installed(version, index) or version in index.known):
         return Release(version)
     if older := [release for release in index.releases if release < version]:
         return Release(older[-1])
@@ -54,21 +53,9 @@ def default_baseline(spec: Spec, candidate: Build, index: Index) -> Release:
 
 def likeliest_first(checks: list[Listed], baseline: Build, candidate: Build) -> list[Listed]:
     """Order the checks by how likely they run changed code. None is left out."""
-    families = {check.family for check in checks}
-    places = ["*.py", "generation/*.py", "loss/*.py", "integrations/sdpa*.py"]
-    places += [f"models/{family}/*.py" for family in families]
-    files = [
-        str(f.relative_to(candidate.package)) for p in places for f in candidate.package.glob(p)
-    ]
-    _, differing, new = filecmp.cmpfiles(baseline.package, candidate.package, files, shallow=False)
+    families, changed = {check.family for check in checks}, changed_files(baseline, candidate)
     hints = HINTS | {f"models/{family}/": (f"[{family}",) for family in families}
-    words = {
-        w
-        for file in differing + new
-        for part, found in hints.items()
-        if part in file
-        for w in found
-    }
+    words = {w for file in changed for part, found in hints.items() if part in file for w in found}
     return sorted(checks, key=lambda check: -sum(word in check.id for word in words))
 
 
@@ -112,10 +99,17 @@ class Gate:
             for check, results in old.items():
                 # A death stands for the rest of its check, which may have passed had it run.
                 for number, result in results.items():
-                    if died(result) and new[check][number].status == "crash":
+                    if result.ending.is_death and new[check][number].status == "crash":
                         how = result.ending.detail
                         return f"{check} cannot be compared; on {baseline.build.name}, {how}"
         return None
+
+    @property
+    def unchecked(self) -> list[str]:
+        """List the changed files in which no changed code ran."""
+        baseline, candidate = (subject.build for subject in self.pairs[0])
+        reached = set[str]().union(*(self.survey.reached.get(s, ()) for _, s in self.pairs))
+        return [presentable(f) for f in changed_files(baseline, candidate) if f not in reached]
 
     def stale_entries(self) -> list[accept.Entry]:
         """List the accepted entries that cover nothing, although all that they name was run."""
@@ -161,35 +155,27 @@ class Gate:
                 for pair in self.pairs:
                     if job.subject in pair and (pair[1], job.check) not in self.confirmed:
                         found = self.unaccepted(*pair, job.check)
-                        hanging |= {d.check for d in found if hung(d.now)}
+                        hanging |= {d.check for d in found if d.now.is_hang}
                         if (found and fail_fast) or len(hanging) >= MOST_HANGS:
                             return True
         return False
 
     def _confirm_all(self) -> None:
+        # A dead worker of the baseline's can both fake and hide a change.
+        self.survey.retry_deaths([baseline for baseline, _ in self.pairs])
         for (baseline, candidate), check in product(self.pairs, self.survey.checks):
-            if (candidate, check.id) not in self.confirmed:
-                self._retry_deaths(baseline, check.id)
-                if found := self.unaccepted(baseline, candidate, check.id):
-                    holds = self._confirm(baseline, candidate, found[0])
-                    self.confirmed[candidate, check.id] = holds
-
-    def _retry_deaths(self, baseline: Subject, check: str) -> None:
-        """A busy machine may have cost the baseline a worker, which can fake or hide a change."""
-        results = self.survey.results.get(baseline, {}).get(check, {})
-        if lost := [number for number, result in results.items() if died(result)]:
-            with self.survey.pool.worker(baseline) as worker:
-                cases = [self.survey.cases.nth(check, number).json for number in lost]
-                results.update(zip(lost, worker.run(check, cases), strict=True))
+            if (candidate, check.id) not in self.confirmed and (
+                found := self.unaccepted(baseline, candidate, check.id)
+            ):
+                self.confirmed[candidate, check.id] = self._confirm(baseline, candidate, found[0])
 
     def _confirm(self, baseline: Subject, candidate: Subject, found: Difference) -> bool:
-        """Replay the case in a fresh process, or else its check, for a fault with a memory."""
+        """Replay the case in fresh processes, or else its check, for a fault with a memory."""
         before = self.survey.results[baseline][found.check]
-        with self.survey.pool.worker(candidate) as worker:
-            for numbers in ([found.number], sorted(before)):
-                worker.renew()
-                cases = [self.survey.cases.nth(found.check, number).json for number in numbers]
-                again = dict(zip(numbers, worker.run(found.check, cases), strict=True))
-                if self._blocking(differences(found.check, before, again)):
-                    return True
+        for numbers in ([found.number], sorted(before)):
+            if found.was.status != "pass":  # one pass shows that it worked; one failure, little
+                before = self.survey.rerun(baseline, found.check, numbers)
+            after = self.survey.rerun(candidate, found.check, numbers)
+            if self._blocking(differences(found.check, before, after)):
+                return True
         return False

@@ -1,22 +1,33 @@
 """Read a git repository. Nothing here writes to a user's clone."""
 
 import io
+import os
 import re
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock
 
-from tconform.errors import Unusable, without_credentials
-from tconform.files import digest
+from tconform.cache import Verified, cache_folder
+from tconform.errors import Unusable, presentable
+from tconform.files import digest, write_whole
 from tconform.harness import trees
 from tconform.harness.tools import run_tool
-from tconform.paths import cache_folder
 
 # All that a build is made from.
 SOURCES = ("src/transformers", "transformers", "setup.py")
 NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
+NO_UPKEEP = (
+    "-c",
+    "maintenance.auto=false",
+    "-c",
+    "gc.auto=0",
+    "-c",
+    "fetch.writeCommitGraph=false",
+)
 
 
 @dataclass(frozen=True)
@@ -43,12 +54,12 @@ class Repository:
     def title(self, sha: str) -> str:
         return self._git("log", "-1", "--format=%s", sha).decode(errors="replace").strip()
 
-    def snapshot(self, sha: str) -> Path:
+    def snapshot(self, sha: str) -> Verified:
         listing = {}
         for entry in self._git("ls-tree", "-rz", "--full-tree", sha, "--", *SOURCES).split(b"\0")[
             :-1
         ]:
-            details, _, path = entry.decode().partition("\t")
+            details, _, path = os.fsdecode(entry).partition("\t")
             _, kind, blob = details.split()
             if kind == "blob":
                 listing[path.removeprefix("src/")] = blob
@@ -66,14 +77,29 @@ class Repository:
             yield answers.read(int(size) + 1)[:-1]
 
     def _git(self, *arguments: str, given: bytes = b"") -> bytes:
-        command = ("git", "-C", str(self.path), *arguments)
-        return run_tool(f"read the repository {self.path}", *command, given=given)
+        command = ("git", "-C", str(self.path), *NO_UPKEEP, *arguments)
+        purpose = f"read the repository {self.path}"
+        return run_tool(purpose, *command, given=given, environment=self._own_object_store)
+
+    @cached_property
+    def _own_object_store(self) -> dict[str, str]:
+        """A partial clone fetches the objects that it lacks. Have those written to our cache."""
+        question = ("git", "-C", str(self.path), "rev-parse", "--git-path", "objects")
+        answer = run_tool(f"read the repository {self.path}", *question)
+        theirs = (self.path / os.fsdecode(answer.removesuffix(b"\n"))).resolve()
+        ours = cache_folder(f"remotes/{digest(str(theirs))}.objects/info").parent
+        write_whole(ours / "info/alternates", os.fsencode(theirs) + b"\n")
+        return NO_PROMPT | {"GIT_OBJECT_DIRECTORY": str(ours)}
 
 
 def fetch(url: str, ref: str) -> tuple[Repository, str]:
     """Bring one commit of a remote into the cache, and return it."""
-    folder = cache_folder("remotes") / digest(without_credentials(url))
+    folder = cache_folder("remotes") / digest(presentable(url))
     with FileLock(f"{folder}.lock"):
+        try:
+            run_tool("verify a repository", "git", "--git-dir", folder, "fsck", "--no-dangling")
+        except Unusable:  # it is missing or damaged
+            shutil.rmtree(folder, ignore_errors=True)
         run_tool("make a repository", "git", "init", "--quiet", "--bare", folder)
         command = ("git", "-C", str(folder), "fetch", "--quiet", "--no-write-fetch-head")
         purpose = f"fetch {ref} from {url}"

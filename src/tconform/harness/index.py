@@ -1,6 +1,5 @@
 """Which releases of transformers exist."""
 
-import hashlib
 import logging
 import os
 import time
@@ -8,13 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import msgspec
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from tconform.errors import Unusable
-from tconform.files import write_whole
-from tconform.paths import cache_folder
+from tconform import cache
+from tconform.errors import Unusable, presentable
+from tconform.files import digest
 
 OLDEST = Version("4.31.0")
 FRESH_SECONDS = 600
@@ -30,6 +28,11 @@ class Index:
     @property
     def url(self) -> str | None:
         return next(filter(None, map(os.environ.get, URL_VARIABLES)), None)
+
+    @property
+    def key(self) -> str:
+        """Tell one index from another, since each may have its own files under a version."""
+        return digest(presentable(self.url or ""))[:8]
 
     @cached_property
     def known(self) -> dict[Version, bool]:
@@ -55,19 +58,21 @@ class Index:
         return dict.fromkeys(map(str, self.wheels), False)
 
     def _listed(self) -> dict[str, bool]:
-        saved = cache_folder("index") / hashlib.sha256((self.url or "").encode()).hexdigest()[:16]
-        if not saved.exists() or time.time() - saved.stat().st_mtime > FRESH_SECONDS:
-            if listing := self._fetched():
-                write_whole(saved, msgspec.json.encode(listing))
-            elif saved.exists():
-                day = time.strftime("%Y-%m-%d", time.localtime(saved.stat().st_mtime))
-                logging.warning("the package index is out of reach; using its list of %s", day)
-            else:
-                raise Unusable(
-                    f"the package index{f' at {self.url}' if self.url else ''} is out of reach or "
-                    "lists no transformers; check the network, or pass --wheelhouse DIR"
-                )
-        return msgspec.json.decode(saved.read_bytes(), type=dict[str, bool])
+        file = cache.cache_folder("index") / self.key
+        saved = cache.load(file, dict[str, bool])
+        if saved and time.time() - file.stat().st_mtime <= FRESH_SECONDS:
+            return saved
+        if listing := self._fetched():
+            cache.save(file, listing)
+            return listing
+        if not saved:
+            raise Unusable(
+                f"the package index{f' at {self.url}' if self.url else ''} is out of reach or "
+                "lists no transformers; check the network, or pass --wheelhouse DIR"
+            )
+        day = time.strftime("%Y-%m-%d", time.localtime(file.stat().st_mtime))
+        logging.warning("the package index is out of reach; using its list of %s", day)
+        return saved
 
     def _fetched(self) -> dict[str, bool]:
         from unearth import PackageFinder  # slow to import, and seldom needed

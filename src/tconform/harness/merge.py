@@ -2,6 +2,7 @@
 
 from tconform.errors import Unusable
 from tconform.harness.causes import compare_all
+from tconform.harness.tally import scope_of
 from tconform.outcomes import worst
 from tconform.plugins.answer import Standing, answer
 from tconform.results import Cause, Results, SubjectResult
@@ -24,6 +25,8 @@ def merged(runs: list[Results]) -> Results:
         controls=_subjects([control for run in runs for control in run.controls]),
         issues={title: issue for run in runs for title, issue in run.issues.items()},
     )
+    if all(run.scope for run in runs):  # which the first results of format 1 do not state
+        whole.scope = scope_of(whole.subjects, _selection(runs))
     compare_all(whole)
     if whole.controls:
         standings = list(map(Standing.of, whole.subjects, whole.controls))
@@ -46,7 +49,16 @@ def _same(cause: Cause, other: Cause) -> bool:
     )
 
 
+def _selection(runs: list[Results]) -> str | None:
+    selections = {run.scope.selection for run in runs if run.scope}
+    if None in selections or len(selections) == 1:
+        return None if None in selections else selections.pop()
+    return " or ".join(sorted(f"({selection})" for selection in selections))
+
+
 def _check_shards(runs: list[Results]) -> None:
+    if len({run.sharded_checks for run in runs if run.shards}) > 1:
+        raise Unusable("these shards were run with different -k, --family or tconform versions")
     present: dict[tuple[str, int], set[int]] = {}
     for run in runs:
         if run.shards:

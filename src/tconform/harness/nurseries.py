@@ -11,28 +11,23 @@ from pathlib import Path
 
 import msgspec
 
+from tconform.files import to_json
+from tconform.harness.host import worker_environment
 from tconform.protocol import Stock
 
 MOST_KEPT = 4  # each holds a torch
-ENVIRONMENT = {
-    "HF_HUB_OFFLINE": "1",
-    "TORCHDYNAMO_DISABLE": "1",
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "PYTHONHASHSEED": "0",
-    "PYTHONDONTWRITEBYTECODE": "",
-    "PYTHONOPTIMIZE": "",
-}
 
 
 def command(module: str, message: msgspec.Struct, *arguments: str) -> list[str]:
     # -P keeps the working folder, which may hold a transformers, off the path.
-    return [sys.executable, "-P", "-m", module, msgspec.json.encode(message).decode(), *arguments]
+    return [sys.executable, "-P", "-m", module, to_json(message).decode(), *arguments]
 
 
-def environment(folders: Sequence[str]) -> dict[str, str]:
+def environment(folders: Sequence[str], *, runs_users_code: bool) -> dict[str, str]:
     path = filter(None, [*folders, os.environ.get("PYTHONPATH")])
-    return os.environ | ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(path)}
+    return worker_environment(runs_users_code=runs_users_code) | {
+        "PYTHONPATH": os.pathsep.join(path)
+    }
 
 
 class _Nursery:
@@ -41,7 +36,7 @@ class _Nursery:
         with theirs:
             self.process = subprocess.Popen(
                 command("tconform.subject.nursery", stock, str(theirs.fileno())),
-                env=environment(stock.dependencies),
+                env=environment(stock.dependencies, runs_users_code=stock.runs_users_code),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

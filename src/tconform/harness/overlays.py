@@ -11,56 +11,62 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.version import Version
-from uv import find_uv_bin
 
-from tconform.errors import Unusable, without_credentials
-from tconform.files import digest, made_once, read_text
+from tconform.cache import Verified, cache_folder, verified_folder
+from tconform.errors import Unusable
+from tconform.files import digest, read_text
 from tconform.harness.index import Index
-from tconform.harness.tools import run_tool
-from tconform.paths import cache_folder
+from tconform.harness.installer import install
 
 # Where a release's own pins have no wheel for this Python, these stand in. tconform never
 # tokenises, and tokenizers 0.21 has one wheel for all Pythons.
 STAND_INS = {"tokenizers": "tokenizers>=0.21,<0.22", "numpy": "numpy>=2"}
 PORTABLE_FROM = {"tokenizers": Version("0.21"), "numpy": Version("2")}
 NO_WHEELS = ("No solution found", "No matching distribution", "ResolutionImpossible")
-UV = find_uv_bin()  # not later, in a thread: it relies on sysconfig, which is not thread-safe
 _THIS_RUN = time.time_ns()
 SUBSTITUTIONS = "substitutions.txt"
 
 
-def is_installed(version: Version) -> bool:
-    return (cache_folder("releases") / str(version)).exists()
+def is_installed(version: Version, index: Index) -> bool:
+    return _release_path(version, index).exists()
 
 
-def release_folder(version: Version, index: Index) -> Path:
+def release_folder(version: Version, index: Index) -> Verified:
     """Return a folder that holds this release's package alone."""
     if wheel := index.wheels.get(version):  # which may have been rebuilt under the same name
         return wheel_folder(wheel, index)
-    wanted = f"transformers=={version}"
-    folder = cache_folder("releases") / str(version)
-    return made_once(folder, lambda target: _install(target, index, "--no-deps", wanted))
+
+    def fill(target: Path) -> None:
+        install(target, index, "--no-deps", f"transformers=={version}")
+        if (found := Version(packages_in(target)["transformers"])) != version:
+            raise Unusable(f"asked for transformers {version}, but the index gave {found}")
+
+    return verified_folder(_release_path(version, index), fill)
 
 
-def wheel_folder(wheel: Path, index: Index) -> Path:
+def _release_path(version: Version, index: Index) -> Path:
+    return cache_folder("releases") / f"{version}-{index.key}"
+
+
+def wheel_folder(wheel: Path, index: Index) -> Verified:
     folder = cache_folder("wheels") / hashlib.sha256(wheel.read_bytes()).hexdigest()[:20]
     # uv would reuse what it unpacked from another wheel of the same name and age.
     options = ("--no-cache", "--no-deps", str(wheel))
-    return made_once(folder, lambda target: _install(target, index, *options))
+    return verified_folder(folder, lambda target: install(target, index, *options))
 
 
-def dependency_folder(requirements: list[str], index: Index) -> Path:
+def dependency_folder(requirements: list[str], index: Index) -> Verified:
     """Return a folder that holds these packages. Builds with the same requirements share it."""
 
     def fill(target: Path) -> None:
-        swapped = with_stand_ins(requirements, lambda wanted: _install(target, index, *wanted))
+        swapped = with_stand_ins(requirements, lambda wanted: install(target, index, *wanted))
         (target / SUBSTITUTIONS).write_text("\n".join(swapped))
 
     key = digest([sorted(requirements), sys.implementation.cache_tag, sysconfig.get_platform()])
-    return made_once(cache_folder("dependencies") / key, fill)
+    return verified_folder(cache_folder("dependencies") / key, fill)
 
 
-def extras_folder(wanted: list[str], provided: list[str], index: Index) -> Path:
+def extras_folder(wanted: list[str], provided: list[str], index: Index) -> Verified:
     """Install the user's requirements, or files of them, without the packages that are provided."""
     files = {
         text: Path(text).absolute()
@@ -76,7 +82,7 @@ def extras_folder(wanted: list[str], provided: list[str], index: Index) -> Path:
 
     def fill(target: Path) -> None:
         (excludes := target / "excludes.txt").write_text("\n".join(provided))
-        _install(target, index, f"--excludes={excludes}", *arguments)
+        install(target, index, f"--excludes={excludes}", *arguments, users_own=True)
 
     # What a path or a URL names may have changed since, so each run installs that anew.
     lines = [
@@ -89,7 +95,7 @@ def extras_folder(wanted: list[str], provided: list[str], index: Index) -> Path:
     key = digest(
         [arguments, contents, provided, sys.implementation.cache_tag, sysconfig.get_platform()]
     )
-    return made_once(cache_folder("dependencies") / key, fill)
+    return verified_folder(cache_folder("dependencies") / key, fill)
 
 
 def with_stand_ins(requirements: list[str], obtain: Callable[[list[str]], object]) -> list[str]:
@@ -132,18 +138,3 @@ def _stand_in(text: str) -> str:
     caps = [Version(bound.version) for bound in wanted.specifier if bound.operator == "<"]
     too_old = wanted.name in STAND_INS and any(cap <= PORTABLE_FROM[wanted.name] for cap in caps)
     return STAND_INS[wanted.name] if too_old else text
-
-
-def _install(target: Path, index: Index, *arguments: str) -> None:
-    source = ["--no-index", "--find-links", str(index.wheelhouse)] if index.wheelhouse else []
-    environment = {"UV_DEFAULT_INDEX": index.url} if index.url and not index.wheelhouse else {}
-    names = [argument for argument in arguments if not argument.startswith("-")]
-    run_tool(
-        f"install {without_credentials(' '.join(names))[:80] or 'the requirements'}",
-        *(UV, "pip", "install", "--quiet", "--only-binary", ":all:"),
-        # The user's own project, with its constraints, has no say in an overlay.
-        *("--directory", target, "--python", sys.executable, "--target", target),
-        *source,
-        *arguments,
-        environment=environment,
-    )

@@ -11,7 +11,7 @@ from typing import Any
 
 from tconform.errors import Unusable
 from tconform.files import read_text
-from tconform.model.description import Model
+from tconform.model.description import Model, OwnConfig
 from tconform.model.families import FAMILIES
 from tconform.model.reading import NULLABLE, family_of, read
 from tconform.paths import user_path
@@ -21,13 +21,14 @@ WINDOW = 4
 TRAINED_LENGTH = 32
 SHORTEST_LIMIT = 64
 LARGEST_GROUP = 64
+DEEPEST = 50
 ROPE_KEYS = ("rope_scaling", "rope_parameters", "original_max_position_embeddings")
 OTHER_SPELLINGS = ("_sliding_window_pattern", *ROPE_KEYS)
 
 
 @dataclass(frozen=True)
 class Shrunk:
-    text: str  # the small config, as JSON
+    config: OwnConfig
     account: str
 
 
@@ -48,11 +49,23 @@ def fetch(place: str) -> dict[str, Any]:
         raise Unusable(
             f"{path}, line {problem.lineno}, column {problem.colno}: {problem.msg}"
         ) from None
+    except ValueError as problem:  # a number of thousands of digits
+        raise Unusable(f"{path}: {problem}") from None
     except RecursionError:
         raise Unusable(f"{path} is nested too deeply to be a config") from None
     if not isinstance(config, dict):
         raise Unusable(f"{path} holds no JSON object")
+    if _depth(config) > DEEPEST:
+        raise Unusable(f"{path} is nested too deeply to be a config")
     return config
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [part for part in level if isinstance(part, dict | list)]:
+        depth += 1
+        level = [x for part in level for x in (part.values() if isinstance(part, dict) else part)]
+    return depth
 
 
 def _from_hub(name: str) -> Path:
@@ -76,9 +89,7 @@ def shrink(whole: dict[str, Any], name: str) -> Shrunk:
         }
     try:
         family = FAMILIES[family_of(config)]
-        if wrong := [k for k in ROPE_KEYS[:2] if not isinstance(config.get(k) or {}, dict)]:
-            raise Unusable(f"{wrong[0]} must be an object or null")
-        if "auto_map" in whole and not family.trained_length_at_top:  # Phi-3's was merged upstream
+        if "auto_map" in whole | config:
             raise Unusable(
                 "auto_map asks for remote code, which is never run; remove it to check stock code"
             )
@@ -109,7 +120,7 @@ def shrink(whole: dict[str, Any], name: str) -> Shrunk:
     ]
     if (whole | config).get("quantization_config"):
         lines.append("  The model is quantised. It is checked unquantised.")
-    return Shrunk(json.dumps(small, sort_keys=True), "\n".join(lines))
+    return Shrunk(OwnConfig(json.dumps(whole), json.dumps(small, sort_keys=True)), "\n".join(lines))
 
 
 def _sizes(model: Model, config: dict[str, Any]) -> dict[str, Any]:
@@ -121,8 +132,10 @@ def _sizes(model: Model, config: dict[str, Any]) -> dict[str, Any]:
     if model.layer_types and len(model.layer_types) != model.layers:
         raise Unusable("layer_types must have an entry for each of num_hidden_layers")
     kv_heads = min(model.kv_heads, 2)
-    own_head_dim = model.head_dim * model.heads != model.hidden
+    own_head_dim = model.situations()["own-head-dim"]
     hidden = group * kv_heads * (16 if own_head_dim else 8)
+    if model.hidden % model.heads:  # keep that the heads do not divide the width
+        hidden += 8 if 8 % (group * kv_heads) else 1
     _, limit = _lengths(model)
     # The first stretches of alike layers, one layer for each.
     pattern = [kind for kind, _ in groupby(model.layer_types or [])][:3]

@@ -11,8 +11,7 @@ from tconform.errors import Unusable
 from tconform.harness.catalog import Cases
 from tconform.harness.process import Subject
 from tconform.harness.worker import Worker
-from tconform.outcomes import CaseResult
-from tconform.protocol import Ready
+from tconform.protocol import Ran, Ready, Run
 
 # A second worker takes about as long to start as the first needs for this many cases.
 WORTH_A_WORKER = 150
@@ -62,12 +61,10 @@ class Pool:
             for worker in self._idle:
                 worker.close()
 
-    def run(
-        self, jobs: list[Job], cases: Cases
-    ) -> Generator[tuple[Job, list[CaseResult] | Unusable]]:
+    def run(self, jobs: list[Job], cases: Cases) -> Generator[tuple[Job, list[Ran] | Unusable]]:
         """Yield each job's results as they come. A subject that cannot start yields that once."""
         board = _Board(jobs)
-        finished: queue.SimpleQueue[tuple[Job, list[CaseResult] | Unusable] | BaseException | None]
+        finished: queue.SimpleQueue[tuple[Job, list[Ran] | Unusable] | BaseException | None]
         finished = queue.SimpleQueue()
 
         def work() -> None:
@@ -99,11 +96,10 @@ class Pool:
         finally:
             board.clear()
 
-    def _do(self, worker: Worker, job: Job, cases: Cases) -> list[CaseResult] | Unusable:
+    def _do(self, worker: Worker, job: Job, cases: Cases) -> list[Ran] | Unusable:
         drawn = cases.first(job.check, job.numbers[-1] + 1)
-        answers = cases.answers(job.check, job.subject)
         try:
-            return worker.run(job.check, [drawn[n].json for n in job.numbers], answers=answers)
+            return worker.replies(Run(job.check, [drawn[n].json for n in job.numbers]))
         except Unusable as failure:
             return failure
         finally:

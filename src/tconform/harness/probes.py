@@ -4,7 +4,7 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-from tconform.harness.diff import seen_after, signature
+from tconform.harness.diff import side_of
 from tconform.harness.pool import Pool
 from tconform.harness.process import Process, Subject
 from tconform.harness.search import Answer
@@ -24,11 +24,12 @@ class CaseProbe:
     def __call__(self, subject: Subject) -> Answer:
         with self.pool.worker(subject) as worker:
             (result,) = worker.run(self.found.check, [self.case])
-        outcome = seen_after(self.found.was, result.outcome_of(self.found.comparison))
-        if signature(outcome) == signature(self.found.now):
-            return Answer("bad", outcome.detail)
-        if signature(outcome) == signature(self.found.was):
-            return Answer("good")
+        outcome = result.outcome_of(self.found.comparison)
+        match side_of(self.found, result):
+            case "now":
+                return Answer("bad", outcome.detail)
+            case "was":
+                return Answer("good")
         return Answer("skip", f"{outcome.status}: {outcome.detail}")
 
 

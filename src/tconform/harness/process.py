@@ -11,11 +11,11 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import ClassVar
 
-import msgspec
-
-from tconform.errors import without_credentials
+from tconform.errors import presentable
+from tconform.files import digest, to_json
 from tconform.harness import nurseries
 from tconform.harness.builds import Build
+from tconform.harness.host import host_digest
 from tconform.protocol import Launch, Order, Stock
 
 OUTPUT_LIMIT = 256 * 2**20
@@ -29,10 +29,21 @@ class Subject:
     dtype: str = "float32"
     plugin: Path | None = None
     shares_host: bool = False  # a plug-in, and so its control, may use the user's own packages
+    baseline: Build | None = None  # if set, workers note where code that differs from it runs
 
     @property
     def control(self) -> "Subject":
-        return replace(self, plugin=None)
+        return replace(self, plugin=None, baseline=None)
+
+    @property
+    def key(self) -> str | None:
+        """Identify all that its results depend on, but for the cases; None if nobody can."""
+        # Nobody can list all the code that a plug-in runs, and an installed build has no snapshot.
+        if self.plugin or self.build.package.parent not in self.build.folders:
+            return None
+        host = host_digest(self.device, runs_users_code=self.shares_host)
+        baseline = self.baseline and self.baseline.digest
+        return digest([self.build.digest, host, self.dtype, self.shares_host, baseline])
 
     def launch(self, time_limit: int, families: tuple[str, ...] = ()) -> Launch:
         return Launch(
@@ -45,6 +56,7 @@ class Subject:
             plugin=str(self.plugin) if self.plugin else None,
             shares_host=self.shares_host,
             time_limit=time_limit,
+            baseline=str(self.baseline.package) if self.baseline else None,
         )
 
 
@@ -69,8 +81,13 @@ class Process:
         self.channel, their_channel = Pipe()
         self._output, their_output = os.pipe()
         self._exit_code: int | None = None
-        stock = Stock(tuple(launch.own_folders[1:]), launch.shares_host, preloaded)
-        self._line.send_bytes(msgspec.json.encode(Order(launch, self._scratch.name, script)))
+        stock = Stock(
+            tuple(launch.own_folders[1:]),
+            launch.shares_host,
+            preloaded,
+            launch.shares_host or bool(script),
+        )
+        self._line.send_bytes(to_json(Order(launch, self._scratch.name, script)))
         with their_line, their_channel, os.fdopen(their_output, "wb"):
             nurseries.fork(stock, [their_line.fileno(), their_channel.fileno(), their_output])
         self.running.add(self)
@@ -81,7 +98,7 @@ class Process:
     @property
     def last_line(self) -> str:
         lines = self._tail.decode(errors="replace").strip().splitlines()
-        return without_credentials(lines[-1].strip())[:300] if lines else ""
+        return presentable(lines[-1].strip())[:300] if lines else ""
 
     @property
     def flooded(self) -> bool:

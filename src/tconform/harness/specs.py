@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from tconform.errors import Unusable, without_credentials
+from tconform.errors import Unusable, presentable
 from tconform.harness.index import OLDEST, Index
 from tconform.harness.overlays import is_installed
 from tconform.paths import user_path
@@ -67,7 +67,7 @@ def parse(texts: Iterable[str], index: Index, *, every_patch: bool = False) -> l
     specs: list[Spec] = []
     for word in words:
         is_release = word.lower() in {"latest", "installed"} or version_in(word)
-        if is_release and _package_in(Path(word)):
+        if is_release and package_in(Path(word)):
             raise Unusable(
                 f"{word!r} is both a release and a folder here; write ./{word} for the folder, "
                 "or run from elsewhere for the release"
@@ -91,7 +91,9 @@ def parse_one(text: str, index: Index) -> Spec:
 def _words(text: str) -> list[str]:
     if text.strip() and user_path(text).exists():  # a path may hold commas
         return [text]
-    return [word.strip() for word in text.split(",") if word.strip()]
+    # So may a URL's password and query, up to the @ that follows each.
+    words = re.findall(r"(?:://[^/]*@|\?[^@]*|[^,])+", text)
+    return [word.strip() for word in words if word.strip()]
 
 
 def _single(word: str, index: Index) -> Spec:
@@ -105,24 +107,27 @@ def _single(word: str, index: Index) -> Spec:
     if word.startswith("git+"):
         # An @ before the path belongs to a user name.
         parts = re.fullmatch(r"git\+(\w+://[^/]*/[^@]*)(?:@(.+))?", word)
-        if not parts:
-            raise Unusable(f"{word!r} is not of the form git+URL@REF")
-        return Remote(without_credentials(word), parts[1], parts[2] or "HEAD")
+        if not parts or re.match(r"\w+://[^/@\[]*:(?!\d*/)[^/@]*/", parts[1]):
+            raise Unusable(
+                f"{word!r} is not of the form git+URL@REF; in a password, write / as %2F"
+            )
+        name = f"git+{presentable(parts[1])}" + (f"@{parts[2]}" if parts[2] else "")
+        return Remote(name, parts[1], parts[2] or "HEAD")
     if version := version_in(word):
         return Release(_release(version, index))
     path = user_path(word).absolute()
     if path.is_file() and path.suffix == ".whl":
-        return Wheel(word, path)
+        return Wheel(presentable(word), path)
     if path.is_dir():
-        if package := _package_in(path):
-            return Folder(word, package)
+        if package := package_in(path):
+            return Folder(presentable(word), package)
         raise Unusable(f"{path} holds neither transformers/ nor src/transformers/")
     raise Unusable(
         f"{word!r} is not a release, a range, `latest`, `installed`, a wheel, a git URL or a folder"
     )
 
 
-def _package_in(folder: Path) -> Path | None:
+def package_in(folder: Path) -> Path | None:
     itself = [folder] if folder.resolve().name == "transformers" else []
     places = (folder / "src/transformers", folder / "transformers", *itself)
     return next((package for package in places if (package / "__init__.py").is_file()), None)
@@ -138,7 +143,7 @@ def version_in(word: str) -> Version | None:
 
 def _release(version: Version, index: Index) -> Version:
     exact = len(version.release) > 2 or version.is_prerelease
-    if exact and is_installed(version):  # needs no index
+    if exact and is_installed(version, index):  # needs no index
         return version
     if exact:
         matches = [known for known in index.known if known == version]

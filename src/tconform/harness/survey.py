@@ -4,21 +4,18 @@ import dataclasses
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from tconform.errors import Unusable
 from tconform.files import digest
 from tconform.harness.catalog import Cases, Listed
-from tconform.harness.host import host_digest
 from tconform.harness.pool import Job, Pool
 from tconform.harness.process import Subject
-from tconform.harness.shelf import Shelf
-from tconform.harness.worker import died
+from tconform.harness.store import Store
 from tconform.outcomes import CaseResult
-from tconform.paths import cache_folder
 from tconform.profiles import case_count, runs_in
+from tconform.protocol import Ran
 
 Progress = Callable[[str, int, int], None]  # what is running, cases done, cases in all
 
@@ -34,6 +31,7 @@ class Survey:
     only: dict[Subject, set[str]] = field(default_factory=dict)  # narrows the checks for a subject
     results: dict[Subject, dict[str, dict[int, CaseResult]]] = field(default_factory=dict)
     problems: dict[Subject, str] = field(default_factory=dict)  # why a subject would not start
+    reached: dict[Subject, set[str]] = field(default_factory=dict)  # files whose changed code ran
 
     def complete(self, subjects: list[Subject], profile: str | None = None) -> None:
         for _ in self.stream(subjects, profile):
@@ -41,42 +39,62 @@ class Survey:
 
     def stream(self, subjects: list[Subject], profile: str | None = None) -> Generator[Job]:
         """Yield each job as its results become known, stored ones first."""
-        counts = {
-            check.id: case_count(profile or self.profile, check.weight) for check in self.checks
-        }
-        shelves = {
-            subject: self._shelf(subject) for subject in subjects if subject not in self.problems
-        }
+        stores = {s: self._store(s) for s in subjects if s not in self.problems}
         jobs = []
-        for subject, shelf in shelves.items():
+        for subject, store in stores.items():
             known = self.results.setdefault(subject, {})
-            wanted = self.only.get(subject, counts)
-            for check in (
-                c for c in counts if c in wanted and runs_in(c, self.profile, subject.device)
-            ):
-                count, so_far = counts[check], known.get(check, {})
-                stored = {} if self.fresh or len(so_far) >= count else shelf.get(check, count)
-                known[check] = stored | so_far
-                if stored:
-                    yield Job(subject, check, sorted(stored))
-                if missing := [number for number in range(count) if number not in known[check]]:
-                    jobs.append(Job(subject, check, missing))
+            for check in self._checks_for(subject):
+                numbers = range(case_count(profile or self.profile, check.weight))
+                missing = set(numbers) - known.setdefault(check.id, {}).keys()
+                kept = store.get(check.id) if missing and not self.fresh else {}
+                if stored := {n: kept[n] for n in sorted(missing & kept.keys())}:
+                    self._note(subject, check.id, stored)
+                    yield Job(subject, check.id, list(stored))
+                if missing := missing - stored.keys():
+                    jobs.append(Job(subject, check.id, sorted(missing)))
 
         done, total = 0, sum(len(job.numbers) for job in jobs)
         with closing(self.pool.run(jobs, self.cases)) as finished:
-            for job, results in finished:
-                if isinstance(results, Unusable):
-                    self.problems[job.subject] = str(results)
+            for job, replies in finished:
+                if isinstance(replies, Unusable):
+                    self.problems[job.subject] = str(replies)
                     continue
-                new = dict(zip(job.numbers, results, strict=True))
-                new = {n: self._with_cpu_replay(job, n, result) for n, result in new.items()}
-                self.results[job.subject][job.check] |= new
-                # A death or an error may be the machine's doing, so it is tried again next time.
-                lasting = [(n, r) for n, r in new.items() if r.status != "error" and not died(r)]
-                shelves[job.subject].put(job.check, lasting)
+                new = {
+                    n: replace(ran, result=self._with_cpu_replay(job, n, ran.result))
+                    for n, ran in zip(job.numbers, replies, strict=True)
+                }
+                self._note(job.subject, job.check, new)
+                stores[job.subject].put(job.check, _lasting(new))
                 done += len(new)
                 self.progress(job.subject.build.name, done, total)
                 yield job
+
+    def retry_deaths(self, subjects: list[Subject]) -> None:
+        """Run again what ended with a dead worker, which a busy machine may have caused."""
+        for subject in subjects:
+            for check, results in self.results.get(subject, {}).items():
+                if lost := [n for n, result in results.items() if result.ending.is_death]:
+                    results.update(self.rerun(subject, check, lost))
+
+    def rerun(self, subject: Subject, check: str, numbers: list[int]) -> dict[int, CaseResult]:
+        """Run these cases in a process that has run no other."""
+        with self.pool.worker(subject) as worker:
+            worker.renew()
+            cases = [self.cases.nth(check, number).json for number in numbers]
+            return dict(zip(numbers, worker.run(check, cases), strict=True))
+
+    def _checks_for(self, subject: Subject) -> list[Listed]:
+        only = self.only.get(subject)
+        return [
+            check
+            for check in self.checks
+            if (only is None or check.id in only)
+            and runs_in(check.needs, self.profile, subject.device)
+        ]
+
+    def _note(self, subject: Subject, check: str, replies: dict[int, Ran]) -> None:
+        self.results[subject][check] |= {number: ran.result for number, ran in replies.items()}
+        self.reached.setdefault(subject, set()).update(*(ran.reached for ran in replies.values()))
 
     def _with_cpu_replay(self, job: Job, number: int, result: CaseResult) -> CaseResult:
         """A device-side assert says nothing of its cause. The same case on the CPU does."""
@@ -89,10 +107,14 @@ class Survey:
         ending = replace(result.ending, detail=detail, raised_in=replayed.ending.raised_in)
         return CaseResult(result.comparisons, ending)
 
-    def _shelf(self, subject: Subject) -> Shelf[CaseResult]:
-        # Nobody can list all the code that a plug-in runs, and an installed build has no snapshot.
-        if subject.plugin or subject.build.package.parent not in subject.build.folders:
-            return Shelf(Path(":memory:"), CaseResult)
-        settings = [subject.device, subject.dtype, subject.shares_host]
-        key = digest([subject.build.digest, self.cases.key, host_digest(), settings])
-        return Shelf(cache_folder("results") / f"{key}.db", CaseResult)
+    def _store(self, subject: Subject) -> Store[Ran]:
+        return Store("results", subject.key and digest([subject.key, self.cases.key]), Ran)
+
+
+def _lasting(replies: dict[int, Ran]) -> dict[int, Ran]:
+    """A death or an error may be the machine's doing, so it is tried again next time."""
+    return {
+        number: ran
+        for number, ran in replies.items()
+        if ran.result.status != "error" and not ran.result.ending.is_death
+    }

@@ -7,10 +7,11 @@ from importlib.metadata import version
 from tconform import ledger
 from tconform.files import digest
 from tconform.harness.catalog import Cases, Listed
+from tconform.harness.causes import neighbours
 from tconform.harness.process import Subject
 from tconform.harness.survey import Survey
 from tconform.outcomes import STAND_IN, CaseResult, worst
-from tconform.results import CheckResult, Environment, SubjectResult
+from tconform.results import CheckResult, Environment, Scope, SubjectResult
 
 
 def subject_result(survey: Survey, subject: Subject) -> SubjectResult:
@@ -30,7 +31,7 @@ def subject_result(survey: Survey, subject: Subject) -> SubjectResult:
     return SubjectResult(
         name=build.name,
         version=build.version,
-        digest=build.folders[0].name if build.folders else build.digest,
+        digest=digest(build.files),
         device=subject.device,
         dtype=subject.dtype,
         environment=Environment(
@@ -76,6 +77,31 @@ def _stale_issues(release: str, checks: list[CheckResult], cases: Cases) -> list
         )
     )
     return ledger.stale(passed, {title for check in checks for title in check.issues})
+
+
+def scope_of(subjects: list[SubjectResult], selection: str | None) -> Scope:
+    """Say what was checked: a family of which nothing could run was not."""
+    checks = (check for subject in subjects for check in subject.checks)
+    return Scope(
+        families=sorted({check.family for check in checks if check.status != "unsupported"}),
+        selection=selection,
+        devices=sorted({subject.device for subject in subjects}),
+        dtypes=sorted({subject.dtype for subject in subjects}),
+    )
+
+
+def not_compared(subjects: list[SubjectResult]) -> list[str]:
+    """Say where a build has results that the one before or after it lacks."""
+    remarks = []
+    for pair in neighbours(subjects):
+        for one, other in (pair, pair[::-1]):
+            theirs = {check.id: check.cases.keys() for check in other.checks}
+            if own := [c.id for c in one.checks if c.cases.keys() - theirs.get(c.id, ())]:
+                remarks.append(
+                    f"{other.label} lacks results that {one.label} has for {len(own)} of its "
+                    f"{len(one.checks)} checks, such as {own[0]}"
+                )
+    return remarks
 
 
 def trouble(subjects: list[SubjectResult]) -> str | None:

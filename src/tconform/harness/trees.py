@@ -1,25 +1,20 @@
 """Snapshots of source trees, named by their content.
 
-A worker imports from a snapshot, so that an edit during a run cannot reach a stored result and no
-bytecode is ever stale. Each distinct file is kept once; a snapshot is a folder of hard links.
+A worker imports from a snapshot, so that an edit during a run cannot reach a stored result. Each
+distinct file is kept once; a snapshot is a folder of hard links.
 """
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from filelock import FileLock
 
-from tconform.files import digest, made_once, write_whole
-from tconform.paths import cache_folder
+from tconform.cache import Listing, Verified, blob_id, cache_folder, verified_folder
+from tconform.files import digest, write_whole
 
-Listing = dict[str, str]  # path within the snapshot -> id of its content, as git computes it
 Reader = Callable[[list[str]], Iterable[bytes]]  # gives the content of these paths
-
-
-def blob_id(content: bytes) -> str:
-    return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
+EMPTY = blob_id(b"")
 
 
 def package_files(package: Path) -> Iterator[tuple[str, bytes]]:
@@ -31,23 +26,24 @@ def package_files(package: Path) -> Iterator[tuple[str, bytes]]:
                 yield f"{within}/{name}", path.read_bytes()
 
 
-def content_digest(package: Path) -> str:
-    return digest({path: blob_id(content) for path, content in package_files(package)})
+def listing_of(files: Iterable[tuple[str, bytes]]) -> Listing:
+    return {path: blob_id(content) for path, content in files}
 
 
-def snapshot_of(files: dict[str, bytes]) -> Path:
-    listing = {path: blob_id(content) for path, content in files.items()}
-    return snapshot(listing, lambda paths: (files[path] for path in paths))
+def snapshot_of(files: dict[str, bytes]) -> Verified:
+    return snapshot(listing_of(files.items()), lambda paths: (files[path] for path in paths))
 
 
-def snapshot(listing: Listing, read: Reader) -> Path:
+def snapshot(listing: Listing, read: Reader) -> Verified:
     blobs = cache_folder("blobs")
+
+    def is_whole(blob: str) -> bool:
+        return (blobs / blob).is_file() and blob_id((blobs / blob).read_bytes()) == blob
 
     def fill(target: Path) -> None:
         # A file that is written twice vanishes under whoever is linking to the first one.
         with FileLock(f"{blobs}/lock"):
-            stored = {entry.name for entry in os.scandir(blobs)}
-            missing = {blob: path for path, blob in listing.items() if blob not in stored}
+            missing = {blob: path for path, blob in listing.items() if not is_whole(blob)}
             for blob, content in zip(missing, read(list(missing.values())), strict=True):
                 write_whole(blobs / blob, content)
         for folder in {path.rpartition("/")[0] for path in listing}:
@@ -58,7 +54,4 @@ def snapshot(listing: Listing, read: Reader) -> Path:
             else:
                 os.link(f"{blobs}/{blob}", f"{target}/{path}")
 
-    return made_once(cache_folder("trees") / digest(listing), fill)
-
-
-EMPTY = blob_id(b"")
+    return verified_folder(cache_folder("trees") / digest(listing), fill)

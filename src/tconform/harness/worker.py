@@ -7,10 +7,10 @@ from contextlib import suppress
 import msgspec
 
 from tconform.errors import Unusable
+from tconform.files import from_json, to_json
 from tconform.harness.process import OUTPUT_LIMIT, Process, Subject
-from tconform.outcomes import ENDING, CaseResult, Outcome
+from tconform.outcomes import DIED, ENDING, CaseResult, Outcome
 from tconform.protocol import (
-    Answers,
     Ended,
     Function,
     Observe,
@@ -25,11 +25,7 @@ from tconform.protocol import (
     Trace,
 )
 
-DIED = "WorkerDied"
 GRACE = 10  # seconds past the worker's own alarm, in case the subject has switched that off
-_REPLIES: msgspec.json.Decoder[tuple[int | None, Reply]] = msgspec.json.Decoder(
-    tuple[int | None, Reply]
-)
 
 
 class _Lost(Exception):
@@ -45,32 +41,32 @@ class Worker:
         self.ready: Ready | None = None
 
     def run(
-        self,
-        check: str,
-        cases: list[str],
-        transplants: Sequence[tuple[Function, str]] = (),
-        answers: Answers | None = None,
+        self, check: str, cases: list[str], transplants: Sequence[tuple[Function, str]] = ()
     ) -> list[CaseResult]:
+        return [ran.result for ran in self.replies(Run(check, cases, list(transplants)))]
+
+    def replies(self, request: Run) -> list[Ran]:
         """Run the cases. If the worker is lost, that crash stands for all that are left."""
-        results: list[CaseResult] = []
+        replies: list[Ran] = []
         try:
-            self._send(Run(check, cases, list(transplants), answers))
-            while len(results) < len(cases):
-                reply = self._receive(self._launch.limit_for(check))
+            self._send(request)
+            while len(replies) < len(request.cases):
+                reply = self._receive(self._limit_for(request.check))
                 assert isinstance(reply, Ran)
-                results.append(reply.result)
+                replies.append(reply)
                 if reply.result.poisoned:
                     self.close()
-                    return results + self.run(check, cases[len(results) :], transplants, answers)
+                    rest = msgspec.structs.replace(request, cases=request.cases[len(replies) :])
+                    return replies + self.replies(rest)
         except _Lost as loss:
-            results += [_crash(loss)] * (len(cases) - len(results))
-        return results
+            replies += [Ran(_crash(loss))] * (len(request.cases) - len(replies))
+        return replies
 
     def observe(self, check: str, case: str, comparison: str, excused: str = "") -> Observed:
         self.renew()
         try:
             self._send(Observe(check, case, comparison, excused))
-            reply = self._receive(self._launch.limit_for(check))
+            reply = self._receive(self._limit_for(check))
         except _Lost as loss:
             return Observed(_crash(loss))
         assert isinstance(reply, Observed)
@@ -121,13 +117,17 @@ class Worker:
         if process:
             process.close()
 
+    def _limit_for(self, check: str) -> int:
+        assert self.ready
+        return self._launch.limit_for(compiles=check in self.ready.compiling)
+
     def _send(self, request: Request) -> None:
         self.start()
         assert self._process
         self._process.printed = 0
         self._requests += 1
         with suppress(OSError):  # the reply that does not come tells why
-            self._process.channel.send_bytes(msgspec.json.encode((self._requests, request)))
+            self._process.channel.send_bytes(to_json((self._requests, request)))
 
     def _receive(self, limit: int) -> Reply:
         process = self._process
@@ -136,7 +136,7 @@ class Worker:
             if not process.channel.poll(limit + GRACE):
                 self.close()
                 raise _Lost(_ending(-signal.SIGALRM, limit))
-            answers, reply = _REPLIES.decode(process.channel.recv_bytes())
+            answers, reply = from_json(process.channel.recv_bytes(), tuple[int | None, Reply])
         except (EOFError, OSError):
             code = process.wait(GRACE) or 0
             self.close()
@@ -148,14 +148,6 @@ class Worker:
             raise _Lost(_ending(reply.exit_code, limit))
         # If a process dies between requests, the next one answers what was already given up on.
         return reply if answers in {None, self._requests} else self._receive(limit)
-
-
-def died(result: CaseResult) -> bool:
-    return result.ending.detail.startswith(DIED)
-
-
-def hung(outcome: Outcome) -> bool:
-    return outcome.detail.startswith(DIED) and "time limit" in outcome.detail
 
 
 def _ending(code: int, limit: int) -> str:

@@ -16,6 +16,13 @@ class Data(Struct, frozen=True, omit_defaults=True, kw_only=True, forbid_unknown
         return {}
 
 
+class OwnConfig(Struct, frozen=True):
+    """The user's own config, twice over as JSON."""
+
+    untouched: str
+    shrunk: str
+
+
 class Rope(Data, frozen=True, kw_only=True):
     """A RoPE scaling. The parameters have the names that transformers documents."""
 

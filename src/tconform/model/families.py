@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Struct
 
-from tconform.model.description import RopeKind
+from tconform.model.description import Model, RopeKind
 from tconform.paths import FIXTURES
 
 
@@ -84,3 +84,16 @@ WINDOWED = tuple(name for name, family in FAMILIES.items() if family.has("window
 
 def model_type(family: str) -> str:
     return FAMILIES[family].model_type or family
+
+
+def plain_model(family: str) -> Model:
+    """Describe a tiny model that has every option at its default."""
+    sizes: dict[str, Any] = {
+        "vocab": 19,
+        "layers": 2,
+        "hidden": 16,
+        "heads": 2,
+        "kv_heads": 2,
+        "head_dim": 8,
+    }
+    return Model(family=family, mlp_width=16, **sizes | FAMILIES[family].defaults)

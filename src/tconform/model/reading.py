@@ -27,6 +27,10 @@ BEYOND_THE_REFERENCE: dict[str, Any] = {
 }
 # Where null means "none of that". For other keys it means the same as leaving them out.
 NULLABLE = {"sliding_window", "attn_logit_softcapping", "final_logit_softcapping", "pad_token_id"}
+POSITIVE = {
+    *("vocab", "layers", "hidden", "heads", "kv_heads", "head_dim", "mlp_width", "max_positions"),
+    *("experts", "active_experts", "query_width", "theta", "local_theta", "rotary_share"),
+}
 
 
 def flat_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -54,6 +58,10 @@ def family_of(config: dict[str, Any]) -> str:
 def read(config: dict[str, Any]) -> Model:
     name = family_of(config)
     family = FAMILIES[name]
+    for key in ("rope_scaling", "rope_parameters"):
+        block = _typed(key, config.get(key) or {}, dict)
+        for kind in ("full_attention", "sliding_attention"):
+            _typed(f"{key}.{kind}", block.get(kind) or {}, dict)
     given = {k: v for k, v in flat_config(config).items() if v is not None or k in NULLABLE}
     flat = family.absent | given
     for key, harmless in BEYOND_THE_REFERENCE.items():
@@ -65,9 +73,11 @@ def read(config: dict[str, Any]) -> Model:
     for key, option in family.options.items():
         if key in flat:
             fields |= dict.fromkeys(option.fields, _typed(key, flat[key], types[option.fields[0]]))
-    if min(fields["heads"], fields["layers"], fields["hidden"], fields.get("kv_heads", 1)) < 1:
-        raise Unusable("the numbers of layers and heads, and the hidden size, must be positive")
+            if option.fields[0] in POSITIVE and flat[key] is not None and not flat[key] > 0:
+                raise Unusable(f"{key} must be greater than 0, and is {flat[key]}")
     fields = {"kv_heads": fields["heads"], "head_dim": fields["hidden"] // fields["heads"]} | fields
+    if fields["head_dim"] < 1:
+        raise Unusable("there are more attention heads than the hidden size has features")
     if fields.get("embed_dim") == fields["hidden"]:
         fields["embed_dim"] = None
     if fields["activation"] not in KNOWN_ACTIVATIONS:
@@ -78,7 +88,7 @@ def read(config: dict[str, Any]) -> Model:
 
 
 def _rope(config: dict[str, Any], flat: dict[str, Any], family: Family) -> Rope | None:
-    kind = flat["rope_type"]
+    kind = _typed("rope_type", flat["rope_type"], str)
     if family.trained_length_at_top and kind in {"su", "yarn"}:  # Phi-3's earlier names for it
         kind = "longrope"
     if kind not in {"default", *family.scalings}:
@@ -112,6 +122,12 @@ def _rope(config: dict[str, Any], flat: dict[str, Any], family: Family) -> Rope 
     rope: Rope = _typed(
         "RoPE", parameters | {"kind": kind, "spelling": spelling, "original_at_top": at_top}, Rope
     )
+    if not all(
+        value > 0
+        for value in (rope.factor, rope.original_max_position_embeddings)
+        if value is not None
+    ):
+        raise Unusable("RoPE's factor and original length must be greater than 0")
     return rope
 
 

@@ -19,7 +19,7 @@ def _traits(data: Data) -> Iterator[str]:
     yield from (name for name, holds in data.situations().items() if holds)
     for field in _fields(type(data)):
         value = getattr(data, field.name)
-        if isinstance(value, str | bool) and field.name != "source":
+        if isinstance(value, str | bool) and field.name not in {"source", "text"}:
             yield f"{field.name}:{str(value).lower()}"
         if value != field.default and not field.required:
             yield field.name

@@ -26,9 +26,9 @@ class Settings(Struct, forbid_unknown_fields=True):
 
 
 def settings(folder: Path) -> Settings:
-    table = _pyproject(folder).get("tool", {}).get("tconform", {})
     try:
-        return msgspec.convert(table, Settings)
+        tools = msgspec.convert(_pyproject(folder).get("tool", {}), dict[str, Any])
+        return msgspec.convert(tools.get("tconform", {}), Settings)
     except msgspec.ValidationError as problem:
         raise Unusable(f"[tool.tconform] in {folder / 'pyproject.toml'}: {problem}") from None
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 
 from tconform.outcomes import Outcome
-from tconform.results import Cause, Explanation, SubjectResult
+from tconform.results import Cause, Explanation, Results, SubjectResult
 
 STATUSES = ("pass", "wrong", "crash", "inert", "unsupported", "error")
 _UNPRINTABLE = re.compile(
@@ -20,6 +20,35 @@ def printable(text: str) -> str:
 
 def counted(number: int, thing: str) -> str:
     return f"{number} {thing}{'s' * (number != 1)}"
+
+
+def verdict(headline: str, results: Results) -> str:
+    """Follow the headline with what it covers, unless the run proves nothing."""
+    if results.problem:
+        return f"Proves nothing: {results.problem}"
+    if not (scope := results.scope):
+        return headline
+    checks = (
+        f"only the checks that -k {scope.selection!r} selects" if scope.selection else "every check"
+    )
+    given = f", with {' '.join(results.arguments)}" if results.arguments else ""
+    shard = f", shard {results.shards[0][0]} of {results.shards[1]}" if results.shards else ""
+    lines = [
+        headline,
+        f"Covers {listed(scope.families, 12)} on {listed(scope.devices)} "
+        f"in {listed(scope.dtypes)}: {checks}{shard}, at profile {results.profile}{given}.",
+    ]
+    if files := scope.unchecked:
+        lines.append(
+            f"Not checked, since no changed code ran in {counted(len(files), 'changed file')}: "
+            f"{listed(files)}."
+        )
+    return "\n".join(lines)
+
+
+def listed(names: list[str], most: int = 8) -> str:
+    rest = f" and {len(names) - most} more" if names[most:] else ""
+    return ", ".join(names[:most]) + rest or "nothing"
 
 
 def heading(cause: Cause) -> str:

@@ -23,10 +23,20 @@ def check_writable(folder: Path) -> None:
 
 
 def check_ours(file: Path) -> None:
-    if file.exists():
-        with file.open("rb") as content:
-            if SIGNATURE.encode() not in content.read(200):
-                raise Unusable(f"{file} was not written by tconform, so it will not be replaced")
+    if file.exists() and not _is_ours(file):
+        raise Unusable(f"{file} was not written by tconform, so it will not be replaced")
+
+
+def withdraw(folder: Path) -> None:
+    """Delete an earlier run's reports."""
+    for file in (folder / name for name in NAMES):
+        if file.is_file() and _is_ours(file):
+            file.unlink()
+
+
+def _is_ours(file: Path) -> bool:
+    with file.open("rb") as content:
+        return SIGNATURE.encode() in content.read(200)
 
 
 def write(results: Results, folder: Path) -> None:

@@ -4,7 +4,9 @@ from xml.etree import ElementTree
 
 from tconform.outcomes import FAILURES
 from tconform.render import common
-from tconform.results import SIGNATURE, CheckResult, Results, SubjectResult
+from tconform.results import SIGNATURE, CheckResult, Results
+
+COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def junit(results: Results) -> bytes:
@@ -19,18 +21,30 @@ def junit(results: Results) -> bytes:
             == (subject.name, subject.device, subject.dtype)
         }
         if subject.problem:
-            _add(suite, subject, "import", ("error", subject.problem))
+            _add(suite, "import", ("error", subject.problem))
         for check in subject.checks:
-            _add(suite, subject, check.id, _verdict(check, check.id in blocked, results.command))
-        suite.set("tests", str(len(suite)))
-        for attribute, tag in [
-            ("failures", "failure"),
-            ("errors", "error"),
-            ("skipped", "skipped"),
-        ]:
-            suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+            _add(suite, check.id, _verdict(check, check.id in blocked, results.command))
+    _add_verdict(root, results)
     xml: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
     return xml
+
+
+def _add_verdict(root: ElementTree.Element, results: Results) -> None:
+    """State the verdict in every suite, and fail for what no check's own test stands for."""
+    if results.problem or results.uncompilable:
+        suite = ElementTree.SubElement(root, "testsuite", name="tconform")
+        for message in results.uncompilable:
+            _add(suite, "changed files compile", ("failure", message))
+        if results.problem:
+            _add(suite, "the run proves something", ("error", results.problem))
+    unchecked = results.scope.unchecked if results.scope else []
+    for suite in root:
+        suite.set("tests", str(len(suite)))
+        for attribute, tag in COUNTED.items():
+            suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+        suite.insert(0, properties := ElementTree.Element("properties"))
+        for name, value in {"verdict": results.verdict, "unchecked": " ".join(unchecked)}.items():
+            ElementTree.SubElement(properties, "property", name=name, value=common.printable(value))
 
 
 def _verdict(check: CheckResult, blocked: bool, command: str) -> tuple[str, str] | None:
@@ -49,11 +63,7 @@ def _verdict(check: CheckResult, blocked: bool, command: str) -> tuple[str, str]
     return "failure" if fails else "skipped", "; ".join([message, *check.issues])
 
 
-def _add(
-    suite: ElementTree.Element, subject: SubjectResult, name: str, verdict: tuple[str, str] | None
-) -> None:
-    case = ElementTree.SubElement(
-        suite, "testcase", classname=common.printable(subject.label), name=name
-    )
+def _add(suite: ElementTree.Element, name: str, verdict: tuple[str, str] | None) -> None:
+    case = ElementTree.SubElement(suite, "testcase", classname=suite.attrib["name"], name=name)
     if verdict:
         ElementTree.SubElement(case, verdict[0], message=common.printable(verdict[1]))

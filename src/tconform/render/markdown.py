@@ -13,7 +13,8 @@ MOST_DIFF_LINES = 60
 def summary(results: Results) -> str:
     if results.bisections:
         return f"<!-- {SIGNATURE} -->\n{bisection_report(results)}"
-    blocks = [f"<!-- {SIGNATURE} -->\n## tconform {results.command}", _text(results.verdict)]
+    blocks = [f"<!-- {SIGNATURE} -->\n## tconform {results.command}"]
+    blocks += map(_text, results.verdict.splitlines())
     if results.answer:
         blocks.append(answer(results.answer))
     for blocking in (True, False):  # so that a cut never takes a blocking change first

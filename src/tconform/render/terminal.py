@@ -53,8 +53,9 @@ def show(results: Results, out: Path) -> None:
         say(step, "bold")
         _show_causes(list(causes), out)
         say()
-    _show_table(results.subjects)
-    if results.command == "gate" or len(results.subjects) == 1:
+    if results.subjects:
+        _show_table(results.subjects)
+    if len(results.subjects) == 1 or (results.subjects and results.command == "gate"):
         _show_standing_faults(results)
     for subject in results.subjects:
         _show_warnings(subject)

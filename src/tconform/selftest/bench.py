@@ -12,11 +12,11 @@ from statistics import median
 
 from packaging.version import Version
 
+from tconform.cache import cache_folder
 from tconform.harness.builds import prepare
 from tconform.harness.index import Index
 from tconform.harness.specs import Release
 from tconform.model.families import FAMILIES, USUAL
-from tconform.paths import cache_folder
 from tconform.selftest import edits
 from tconform.selftest.stopwatch import Timing, timed
 
@@ -103,14 +103,14 @@ class Bench:
     def bisect(self) -> Iterator[Row]:
         ends = ("--good", "4.36", "--bad", "latest", "-k", "late_option and llama-edit")
         self._run("matrix", "latest", *ends[-2:])
-        timing = self._run("bisect", *ends, cache=self._cache_with("cases", "answers", "index"))
+        timing = self._run("bisect", *ends, cache=self._cache_with("cases", "index", "downloads"))
         yield self._in_f("`bisect -k` from 4.36 to the newest, overlays absent", timing, 10)
 
     def commit(self) -> Iterator[Row]:
         if self.repository:
             ends = ("--good", "4.42.4", "--bad", "4.43.0", "-k", "sink and qwen2")
             self._run("matrix", "4.42.4", "4.43.0", *ends[-2:], "--no-explain")
-            cache = self._cache_with("cases", "answers", "index", "releases", "dependencies")
+            cache = self._cache_with("cases", "index", "releases", "dependencies")
             timing = self._run("bisect", *ends, "--repo", str(self.repository), cache=cache)
             yield self._in_f("`bisect` from 4.42.4 to the commit in 4.43.0", timing, 6)
 

@@ -1,12 +1,11 @@
 """Planted faults and harmless refactors, each applied to a copy of a release."""
 
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from tconform.cache import blob_id
 from tconform.errors import Unusable
 from tconform.explain.sources import definitions
 from tconform.files import digest
@@ -65,19 +64,16 @@ def applied(edit: Edit, release: Build) -> Build:
     root, dependencies = release.folders
     path = f"transformers/{edit.file}"
     content = edited_source(edit, (root / path).read_text(encoding="utf-8")).encode()
+    files = release.files | {edit.file: blob_id(content)}
     copy = trees.snapshot(
-        _listing(release.package) | {path: trees.blob_id(content)},
+        {f"transformers/{name}": blob for name, blob in files.items()},
         lambda paths: (content if p == path else (root / p).read_bytes() for p in paths),
-    )
+    ).path
     return replace(
         release,
         name=edit.name,
         package=copy / "transformers",
         folders=(copy, dependencies),
-        digest=digest([copy.name, release.packages]),
+        digest=digest([copy.name, release.digest]),
+        files=files,
     )
-
-
-@cache
-def _listing(package: Path) -> trees.Listing:
-    return {path: trees.blob_id(content) for path, content in trees.package_files(package)}

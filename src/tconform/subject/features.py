@@ -1,78 +1,269 @@
-"""One declared probe for each feature that some release lacks.
+"""One probe for each feature that some release lacks.
 
-Probes look at the code and never at the version, which says little about a commit between two
-releases. A probe that turns false for a feature that worked is reported as `removed`.
+A probe asks the public interface, or uses the feature on a tiny model. It never reads the version
+or the source, and it leaves to the checks whether the feature works rightly. A probe that turns
+false for a feature that worked is reported as `removed`.
 """
 
 import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
+from copy import deepcopy
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
+from msgspec.structs import replace
 
-from tconform.model.families import FAMILIES
+from tconform.model.config import config_for
+from tconform.model.families import FAMILIES, model_type, plain_model
+from tconform.subject import reach
+from tconform.subject.portable import caches, generation, models
+
+PROBING = ContextVar("probing", default=False)
+# How Python and transformers turn down an argument, a method or a setting that they do not know.
+REFUSALS = (ValueError, TypeError, AttributeError, NotImplementedError, ImportError)
+IDS = torch.tensor([[3, 1, 4, 2]])
 
 
 class Probe:
-    """Questions about one family in this build, or about a plug-in's own model class."""
+    """Questions about one family in this build."""
 
-    def __init__(self, family: str, own_class: Any = None):
-        self.family, self._own_class = family, own_class
-        self.modeling = f"models/{family}/modeling_{family}.py"
+    def __init__(self, family: str):
+        self.family = family
         self._answers: dict[str, bool] = {}
 
     def offers(self, feature: str) -> bool:
         """`option X` asks for a config key, and `setting X` for one of `generate`."""
         if feature not in self._answers:
-            kind, _, name = feature.partition(" ")
-            if not _source(self.modeling):
-                answer = False
-            elif feature in PROBES:
-                answer = PROBES[feature](self)
-            elif kind == "option":
-                answer = hasattr(self.config, name)
-            else:
-                answer = hasattr({"setting": transformers.GenerationConfig}[kind](), name)
+            probe, token, dtype = _probe_for(feature), PROBING.set(True), torch.get_default_dtype()
+            try:
+                with torch.no_grad(), torch.random.fork_rng([]), reach.not_counted():
+                    answer = self._is_known() and bool(probe(self))
+            except (Exception, SystemExit):  # noqa: BLE001 - broken is not absent: the check runs
+                answer = True
+            finally:
+                PROBING.reset(token)
+                torch.set_default_dtype(dtype)  # which a refused model may have left changed
             self._answers[feature] = answer
         return self._answers[feature]
 
+    def _is_known(self) -> bool:
+        return model_type(self.family) in transformers.CONFIG_MAPPING
+
     @cached_property
     def model_class(self) -> Any:
-        stock_name = f"{FAMILIES[self.family].classes}ForCausalLM"
-        return self._own_class or getattr(transformers, stock_name)
+        return getattr(transformers, f"{FAMILIES[self.family].classes}ForCausalLM")
 
     @cached_property
     def config(self) -> Any:
         return self.model_class.config_class()
 
-    def accepts(self, argument: str) -> bool:
+    def declares(self, argument: str) -> bool:
         return argument in inspect.signature(self.model_class.forward).parameters
 
-    def flag(self, *names: str) -> bool:
-        return any(getattr(self.model_class, name, False) for name in names)
+    def build(self, attention: str = "eager", dtype: Any = torch.float32, **options: Any) -> Any:
+        description = replace(plain_model(self.family), window=8)
+        config = models.new_config(
+            model_type(self.family), **config_for(description) | deepcopy(options)
+        )
+        return models.build_model(config, 0, attention, dtype)
 
-    def models_with(self, *texts: str) -> bool:
-        return any(text in _source(self.modeling) for text in texts)
+    @cached_property
+    def model(self) -> Any:
+        return self.build()
+
+    @cached_property
+    def logits(self) -> Any:
+        return self.model(IDS, use_cache=False).logits
+
+    def works(self, use: Callable[[], object], *refusals: type[Exception]) -> bool:
+        """Tell whether this is not refused, and does not answer False."""
+        refusals = refusals or REFUSALS
+        _ = self.logits  # what a plain pass raises is no refusal
+        try:
+            return use() is not False
+        except refusals:
+            return False
+
+    def filled(self, cache: Any, model: Any = None) -> Any:
+        return models.feed(
+            model or self.model, cache, 0, input_ids=IDS, use_cache=True
+        ).past_key_values
+
+    def generated(self, **settings: Any) -> Any:
+        inputs: dict[str, Any] = {"input_ids": IDS, "attention_mask": torch.ones_like(IDS)}
+        brief: dict[str, Any] = {
+            "max_new_tokens": 2,
+            "pad_token_id": 0,
+            "return_dict_in_generate": True,
+        }
+        return generation.generate(
+            self.build(use_sliding_window=True), **inputs, **brief, **settings
+        )
 
 
-@cache
-def _source(file: str) -> str:
-    path = Path(transformers.__file__).parent / file
-    return path.read_text(encoding="utf-8") if path.is_file() else ""
+probe_of = cache(Probe)
+
+
+def _probe_for(feature: str) -> Callable[[Probe], object]:
+    kind, _, name = feature.partition(" ")
+    by_kind: dict[str, Callable[[Probe], object]] = {
+        "option": lambda p: hasattr(p.config, name),
+        "setting": lambda _: hasattr(transformers.GenerationConfig(), name),
+    }
+    return PROBES.get(feature) or by_kind[kind]
+
+
+def _in_the_library(probe: Callable[[Probe], object]) -> Callable[[Probe], object]:
+    """Where Llama has a feature of shared code, another family that ignores it is at fault."""
+    return lambda p: probe(p) or (p.family != "llama" and probe(probe_of("llama")))
+
+
+def _differ(one: Any, other: Any) -> bool:
+    return not torch.allclose(one, other, atol=1e-5, equal_nan=True)
+
+
+def _takes_attention(name: str, dtype: Any = torch.float32) -> Callable[[Probe], bool]:
+    def probe(p: Probe) -> bool:
+        can_be_asked = "attn_implementation" in models.loading_options(name, dtype)
+        return can_be_asked and p.works(lambda: p.build(name, dtype), ValueError, ImportError)
+
+    return probe
+
+
+def _moves_logits(p: Probe, options: dict[str, Any], more: dict[str, Any]) -> bool:
+    """Tell whether a model with these options changes when it is given more."""
+
+    def logits(**config: Any) -> Any:
+        return p.build(**config)(IDS, use_cache=False).logits
+
+    return p.works(
+        lambda: _differ(logits(**options), logits(**options | more)), ValueError, RuntimeError
+    )
+
+
+def _has_option(name: str, value: Any) -> Callable[[Probe], bool]:
+    return lambda p: hasattr(p.config, name) or _moves_logits(p, {}, {name: value})
+
+
+def _yarn(**parameters: Any) -> dict[str, Any]:
+    block = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+    return {"head_dim": 8, "rope_scaling": block | parameters}
+
+
+def _has_named_rope_types(p: Probe) -> bool:
+    factors = {"short_factor": [2.0] * 4, "long_factor": [2.0] * 4}
+    scalings = (_yarn(rope_type=kind, **factors) for kind in ("yarn", "longrope"))
+    return any(_moves_logits(p, {}, scaling) for scaling in scalings)
+
+
+def _yarn_takes(**parameters: Any) -> Callable[[Probe], object]:
+    return _in_the_library(lambda p: _moves_logits(p, _yarn(), _yarn(**parameters)))
+
+
+def _hides_the_future(p: Probe, attention: str, *, additive: bool) -> bool:
+    """Tell whether a causal 4D mask in this form gives the logits that no mask gives."""
+    model = p.build(attention)
+    mask = models.four_d_mask(model, torch.ones(1, 4, 4).tril().bool(), 4, additive=additive)
+    positions = {"position_ids": torch.arange(4)[None]} if p.offers("position_ids") else {}
+    unmasked = model(IDS, use_cache=False).logits
+    return p.works(
+        lambda: not _differ(model(IDS, attention_mask=mask, **positions).logits, unmasked),
+        *REFUSALS,
+        RuntimeError,
+    )
+
+
+def _takes_4d_masks(p: Probe) -> bool:
+    forms = (_hides_the_future(p, "eager", additive=form) for form in (True, False))
+    return p.offers("dynamic cache") and any(forms)
+
+
+def _keeps_documents_apart(p: Probe) -> bool:
+    def last(first: int) -> Any:
+        ids, positions = torch.tensor([[first, 1, 4, 2]]), torch.tensor([[0, 1, 0, 1]])
+        return p.model(ids, position_ids=positions, use_cache=False).logits[0, -1]
+
+    return p.works(lambda: not _differ(last(3), last(5)))
+
+
+def _moves_loss(**inputs: Any) -> Callable[[Probe], object]:
+    def probe(p: Probe) -> bool:
+        def loss(**more: Any) -> Any:
+            return p.model(IDS, labels=IDS, use_cache=False, **more).loss
+
+        return p.works(lambda: _differ(loss(), loss(**inputs)), TypeError)
+
+    return _in_the_library(probe)
+
+
+def _takes_cache_objects(p: Probe) -> bool:
+    return hasattr(transformers, "DynamicCache") and (
+        isinstance(p.filled(None), transformers.DynamicCache)
+        or p.works(lambda: p.filled(caches.dynamic_cache()), *REFUSALS, KeyError)
+    )
+
+
+def _generates_with(p: Probe, cache_name: str) -> bool:
+    """Tell whether `generate` takes this name, and then makes some other cache than its usual."""
+
+    def changes_the_cache() -> bool:
+        made = p.generated(cache_implementation=cache_name).get("past_key_values")
+        return not isinstance(made, tuple | transformers.DynamicCache)
+
+    return p.offers("setting cache_implementation") and p.works(changes_the_cache, ValueError)
+
+
+def _takes_a_static_cache(p: Probe) -> bool:
+    """The first releases to have one kept it inside the layers, where no caller could pass it."""
+    if not p.offers("static cache by name"):
+        return False
+    return p.generated(cache_implementation="static").get("past_key_values") is not None
+
+
+def _takes_a_sliding_cache(p: Probe) -> bool:
+    def gives_the_same_logits() -> bool:
+        model = p.build(use_sliding_window=True)
+        cache = caches.static_cache(model, 1, 6, sliding=True)
+        return not _differ(models.feed(model, cache, 0, input_ids=IDS).logits, p.logits)
+
+    by_name = p.offers("static cache") and _generates_with(p, "sliding_window")
+    return by_name or p.works(gives_the_same_logits, *REFUSALS, RuntimeError, KeyError)
+
+
+def _crops(p: Probe, cache: Any, amount: int, model: Any = None) -> bool:
+    filled = p.filled(cache, model)
+    return p.works(lambda: filled.crop(amount), *REFUSALS, RuntimeError)
+
+
+def _crops_past_a_window(p: Probe) -> bool:
+    model = p.build(sliding_window=2, use_sliding_window=True)
+    cache = caches.dynamic_cache(model.config)
+    cache.activate_past_recording()
+    return _crops(p, cache, -1, model)
+
+
+def _rebuilds(p: Probe) -> bool:
+    cache = p.filled(caches.dynamic_cache())
+    return p.works(lambda: len(caches.rebuilt(cache)) > 0)
 
 
 def _cache_has(kind: str, method: str) -> bool:
     return hasattr(getattr(transformers, kind, None), method)
 
 
-def _dynamic_cache_takes(text: str) -> bool:
+def _dynamic_cache_takes(argument: str) -> bool:
     cache_class = getattr(transformers, "DynamicCache", object)
-    return any(text in name for name in inspect.signature(cache_class.__init__).parameters)
+    return argument in inspect.signature(cache_class.__init__).parameters
 
 
-PROBES: dict[str, Callable[[Probe], bool]] = {
+def _keeps_logits(p: Probe, keep: Any) -> bool:
+    return p.works(lambda: p.model(IDS, logits_to_keep=keep).logits.shape[1] == 1)
+
+
+PROBES: dict[str, Callable[[Probe], object]] = {
     # Every stock model has these; a plug-in may not.
     **dict.fromkeys(
         [
@@ -85,91 +276,84 @@ PROBES: dict[str, Callable[[Probe], bool]] = {
         ],
         lambda _: True,
     ),
-    "the family": lambda p: bool(p.model_class),
-    "sdpa attention": lambda p: p.flag("_supports_sdpa"),
-    "flex_attention attention": lambda p: p.flag("_supports_flex_attn"),
+    "the family": lambda p: p.model_class,
+    "sdpa attention": _takes_attention("sdpa"),
+    "flex_attention attention": _takes_attention("flex_attention"),
     "flash_attention_2 attention": lambda p: (
-        p.flag("_supports_flash_attn_2", "_supports_flash_attn")
-        and hasattr(p.config, "_attn_implementation")
+        _takes_attention("flash_attention_2", torch.bfloat16)(p)
         and transformers.utils.is_flash_attn_2_available()
     ),
-    "offloaded cache": lambda p: (
-        p.offers("dynamic cache") and "offload" in _source("cache_utils.py")
+    "position_ids": lambda p: (
+        p.declares("position_ids")
+        or p.works(lambda: _differ(p.model(IDS, position_ids=IDS).logits, p.logits))
     ),
-    "position_ids": lambda p: p.accepts("position_ids"),
-    "logits_to_keep": lambda p: p.accepts("logits_to_keep") or p.accepts("num_logits_to_keep"),
-    "logits_to_keep by index": lambda p: p.accepts("logits_to_keep"),
-    "4D masks": lambda p: (
-        p.offers("dynamic cache")
-        and (
-            bool(_source("masking_utils.py"))
-            or "shape) == 4" in _source("modeling_attn_mask_utils.py")
-        )
+    "logits_to_keep": lambda p: (
+        p.declares("num_logits_to_keep") or p.offers("logits_to_keep by index")
     ),
-    "packed documents": lambda p: "packed_sequence" in _source("masking_utils.py"),
+    "logits_to_keep by index": lambda p: (
+        p.declares("logits_to_keep") or _keeps_logits(p, torch.tensor([1]))
+    ),
+    "4D masks": _takes_4d_masks,
+    "additive 4D masks under eager": lambda p: _hides_the_future(p, "eager", additive=True),
+    "additive 4D masks under sdpa": lambda p: _hides_the_future(p, "sdpa", additive=True),
+    "packed documents": _in_the_library(_keeps_documents_apart),
     # Config options that are not simply attributes of the default config.
-    "option rope_theta": lambda p: (
-        hasattr(p.config, "rope_theta") or p.offers("option rope_parameters")
-    ),
-    "option rope_scaling": lambda p: p.models_with("rope_scaling", "rope_parameters"),
-    "option partial_rotary_factor": lambda p: p.models_with("partial_rotary_factor", "q_pass"),
+    "option rope_theta": _has_option("rope_theta", 30.0),
+    "option rope_scaling": _has_option("rope_scaling", {"type": "linear", "factor": 4.0}),
+    "option partial_rotary_factor": _has_option("partial_rotary_factor", 0.5),
     "option rope_local_base_freq": lambda _: True,
     "option sliding_window_pattern": lambda _: True,
-    "option head_dim": lambda p: p.models_with('"head_dim"', "config.head_dim"),
+    "option head_dim": _has_option("head_dim", 4),
     "option original_max_position_embeddings": lambda p: p.offers("RoPE types by name"),
-    "RoPE types by name": lambda p: p.models_with("ROPE_INIT_FUNCTIONS", "rope_parameters"),
-    "YaRN's mscale": lambda p: "mscale_all_dim" in _source("modeling_rope_utils.py"),
-    "YaRN's truncate": lambda p: "truncate" in _source("modeling_rope_utils.py"),
+    "RoPE types by name": _has_named_rope_types,
+    "YaRN's mscale": _yarn_takes(mscale=1.5, mscale_all_dim=0.4),
+    "YaRN's truncate": _yarn_takes(truncate=False),
     # Caches.
-    "legacy cache": lambda p: not p.offers("dynamic cache") or p.models_with("from_legacy_cache"),
-    "dynamic cache": lambda p: p.flag("_supports_cache_class") or _cache_has("Cache", "reset"),
-    "trimmed cache": lambda p: _dynamic_cache_takes("config"),
-    "static cache": lambda p: p.flag("_supports_static_cache", "_can_compile_fullgraph"),
-    "static cache by name": lambda p: p.offers("static cache") or p.flag("_setup_cache"),
-    "sliding cache": lambda p: p.models_with("SlidingWindowCache", "create_sliding_window"),
+    "legacy cache": lambda p: p.works(lambda: p.filled(caches.as_tuples(p.filled(None)))),
+    "dynamic cache": _takes_cache_objects,
+    "trimmed cache": lambda _: _dynamic_cache_takes("config"),
+    "offloaded cache": lambda p: (
+        p.offers("dynamic cache")
+        and (_dynamic_cache_takes("offloading") or hasattr(transformers, "OffloadedCache"))
+    ),
+    "static cache": _takes_a_static_cache,
+    "static cache by name": lambda p: _generates_with(p, "static"),
+    "sliding cache": _takes_a_sliding_cache,
     "sliding cache by name": lambda p: p.offers("sliding cache"),
     "sliding cache for mixed layers": lambda p: p.offers("option layer_types"),
-    "sink cache": lambda p: p.offers("dynamic cache") and _cache_has("SinkCache", "_rotate_half"),
-    "a stated capacity": lambda p: _cache_has("StaticCache", "get_max_length"),
-    "crop": lambda p: _cache_has("DynamicCache", "crop"),
+    "sink cache": lambda p: p.offers("dynamic cache") and p.works(lambda: caches.sink_cache(8, 2)),
+    "a stated capacity": lambda _: _cache_has("StaticCache", "get_max_length"),
+    "crop": lambda _: _cache_has("DynamicCache", "crop"),
     "crop to a length": lambda p: (
-        p.offers("crop")
-        and "max_length" in inspect.signature(transformers.DynamicCache.crop).parameters
+        p.offers("dynamic cache") and _crops(p, caches.dynamic_cache(), 2)
     ),
-    "static crop": lambda p: hasattr(getattr(transformers, "StaticLayer", None), "crop"),
+    "static crop": lambda p: (
+        p.offers("static cache") and _crops(p, caches.static_cache(p.model, 1, 6), -1)
+    ),
     "crop past a window": lambda p: (
-        "record_past" in _source("cache_utils.py") and not p.offers("crop to a length")
+        _cache_has("DynamicCache", "activate_past_recording") and _crops_past_a_window(p)
     ),
-    "dynamic reset": lambda p: _cache_has("DynamicCache", "reset"),
-    "select": lambda p: _cache_has("DynamicCache", "batch_select_indices"),
-    "repeat": lambda p: _cache_has("DynamicCache", "batch_repeat_interleave"),
-    "split": lambda p: _cache_has("DynamicCache", "batch_split"),
-    "legacy": lambda p: _cache_has("DynamicCache", "to_legacy_cache"),
-    "rebuild": lambda p: _dynamic_cache_takes("cache_data"),
+    "dynamic reset": lambda _: _cache_has("DynamicCache", "reset"),
+    "select": lambda _: _cache_has("DynamicCache", "batch_select_indices"),
+    "repeat": lambda _: _cache_has("DynamicCache", "batch_repeat_interleave"),
+    "split": lambda _: _cache_has("DynamicCache", "batch_split"),
+    "legacy": lambda _: _cache_has("DynamicCache", "to_legacy_cache"),
+    "rebuild": lambda p: p.offers("dynamic cache") and _rebuilds(p),
     # Generation.
-    "contrastive search": lambda p: (
-        any(
-            hasattr(transformers.GenerationMixin, name)
-            for name in ("contrastive_search", "_contrastive_search")
-        )
-        and "transformers-community/contrastive-search" not in _source("generation/utils.py")
+    "contrastive search": lambda p: p.works(
+        lambda: p.generated(penalty_alpha=0.5, top_k=2), ValueError, OSError
     ),
-    "setting prompt_lookup_num_tokens": lambda p: "prompt_lookup" in _source("generation/utils.py"),
-    "a cache from generate": lambda p: (
-        "past_key_values=model_kwargs.get" in _source("generation/utils.py")
-        or p.offers("static cache by name")
+    "setting prompt_lookup_num_tokens": lambda p: hasattr(
+        transformers.GenerationConfig(), "prompt_lookup_num_tokens"
     ),
-    "sequence_bias as a list": lambda p: "_into_dict" in _source("generation/logits_process.py"),
+    "a cache from generate": lambda p: hasattr(p.generated(), "past_key_values"),
+    "sequence_bias as a list": lambda p: p.works(
+        lambda: transformers.SequenceBiasLogitsProcessor([[[1], 1.0]])
+    ),
     # Training.
-    "num_items_in_batch": lambda p: bool(_source("loss/loss_utils.py")),
-    "shift_labels": lambda p: (
-        "shift_labels=" in _source("loss/loss_utils.py").replace(" ", "")
-        and "shift_labels is None" in _source("loss/loss_utils.py")
-    ),
+    "num_items_in_batch": _moves_loss(num_items_in_batch=23),
+    "shift_labels": _moves_loss(shift_labels=IDS),
     "a choice of checkpointing": lambda p: (
         len(inspect.signature(p.model_class.gradient_checkpointing_enable).parameters) > 1
     ),
 }
-
-
-probe_of = cache(Probe)

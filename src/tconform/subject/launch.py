@@ -4,23 +4,29 @@ Run as a module, it then runs a user's script.
 """
 
 import _imp
+import functools
 import hashlib
 import importlib.machinery
+import importlib.util
 import marshal
+import os
 import runpy
 import sys
 import traceback
 import types
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from tconform.files import write_whole
-from tconform.paths import STAND_INS, cache_folder
+from tconform import cache
+from tconform.errors import Unusable
+from tconform.files import from_json
+from tconform.paths import STAND_INS
 from tconform.protocol import Launch
+from tconform.subject import reach
 
 CANNOT_RUN = 125
+_MARKING = Path(reach.__file__).read_bytes()
 # transformers uses these if it finds them. Those of the host were installed for another release.
 INTEGRATIONS = (
     "accelerate peft bitsandbytes deepspeed torchvision torchaudio torchao timm tensorflow keras "
@@ -28,23 +34,50 @@ INTEGRATIONS = (
 )
 
 
-class SharedBytecodeLoader(importlib.machinery.SourceFileLoader):
-    """Compiles each distinct source once, however many releases, commits and copies hold it."""
+class OverlayLoader(importlib.machinery.SourceFileLoader):
+    """Compiles each distinct source once, however many releases, commits and copies hold it.
 
-    def source_to_code(self, data: Any, path: Any, *args: Any, **kwargs: Any) -> types.CodeType:  # type: ignore[override]
-        folder = cache_folder(f"bytecode/{sys.implementation.cache_tag}")
-        saved = folder / hashlib.sha256(data).hexdigest()
-        if saved.exists():
-            code: types.CodeType = marshal.loads(saved.read_bytes())
-            _imp._fix_co_filename(code, path)  # type: ignore[attr-defined]
+    It reads no `__pycache__`, which could be stale or damaged.
+    """
+
+    watched: tuple[Path, Path] | None = None  # the package, and the baseline to compare it with
+
+    def get_code(self, fullname: str) -> types.CodeType:
+        source = self.get_data(self.path)
+        file, baseline = self._baseline(source)
+        parts = [source] if baseline is None else [source, baseline, os.fsencode(file), _MARKING]
+        name = hashlib.sha256(b"\0".join([*parts, importlib.util.MAGIC_NUMBER])).hexdigest()
+        if saved := cache.load_bytes(_bytecode_folder() / name):
+            code: types.CodeType = marshal.loads(saved)
+            _imp._fix_co_filename(code, self.path)  # type: ignore[attr-defined]
             return code
-        code = compile(data, path, "exec", dont_inherit=True)
-        write_whole(saved, marshal.dumps(code))
+        tree = source if baseline is None else reach.marked(source, baseline, file)
+        code = compile(tree, self.path, "exec", dont_inherit=True)
+        with suppress(Unusable):  # a full disk must not look like a fault of the build
+            cache.save_bytes(_bytecode_folder() / name, marshal.dumps(code))
         return code
+
+    def _baseline(self, source: bytes) -> tuple[str, bytes | None]:
+        """Return this file's name, and the baseline's version of it if that differs."""
+        if not (self.watched and Path(self.path).is_relative_to(self.watched[0])):
+            return "", None
+        file = Path(self.path).relative_to(self.watched[0])
+        other = self.watched[1] / file
+        baseline = other.read_bytes() if other.is_file() else b""
+        return str(file), None if other.is_file() and baseline == source else baseline
+
+
+@functools.cache
+def _bytecode_folder() -> Path:
+    return cache.cache_folder("bytecode")
 
 
 def import_subject(launch: Launch) -> None:
     use_overlay(tuple(launch.own_folders), shares_host=launch.shares_host)
+    _load_ourselves((launch.package,))
+    if launch.baseline:
+        reach.install_marker()
+        OverlayLoader.watched = (Path(launch.package), Path(launch.baseline))
     if launch.substituted:  # the release would refuse the dependencies that stand in for its own
         check = types.ModuleType("transformers.dependency_versions_check")
         vars(check)["dep_version_check"] = lambda *_args, **_kwargs: None
@@ -67,9 +100,14 @@ def use_overlay(folders: tuple[str, ...], *, shares_host: bool) -> None:
         for name in INTEGRATIONS.split():
             if not any(Path(folder, name).exists() for folder in folders):
                 sys.modules[name] = None  # type: ignore[assignment]
+    _load_ourselves(folders)
+    sys.dont_write_bytecode = False  # or a torch that came without any is compiled every time
+
+
+def _load_ourselves(folders: tuple[str, ...]) -> None:
     finder_for = importlib.machinery.FileFinder.path_hook(
         (importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES),
-        (SharedBytecodeLoader, importlib.machinery.SOURCE_SUFFIXES),
+        (OverlayLoader, importlib.machinery.SOURCE_SUFFIXES),
     )
 
     def path_hook(path: str) -> Any:
@@ -93,4 +131,4 @@ def run_script(launch: Launch, script: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
-    run_script(msgspec.json.decode(sys.argv[1], type=Launch), *sys.argv[2:])
+    run_script(from_json(sys.argv[1], Launch), *sys.argv[2:])

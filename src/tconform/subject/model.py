@@ -9,9 +9,10 @@ import torch
 
 from tconform.cases.caches import CacheKind, Operation
 from tconform.cases.prompts import Prompt
+from tconform.checking.record import RECORD
 from tconform.checking.traced import Traced, Unsupported, call
 from tconform.model.description import Model
-from tconform.outcomes import LACKS
+from tconform.outcomes import LACKS, Outcome
 from tconform.subject.features import Probe
 from tconform.subject.portable import caches, models
 
@@ -36,6 +37,14 @@ class LiveModel:
         for feature in features:
             if reason := self.lacks(feature):
                 raise Unsupported(reason)
+
+    def uses(self, convention: str) -> bool:
+        """Tell whether it follows this convention, noting that so that giving it up is a change."""
+        name, reason = f"{convention} took effect", self.lacks(convention)
+        RECORD.get().add(
+            Outcome(name, "unsupported", detail=reason) if reason else Outcome(name, "pass")
+        )
+        return not reason
 
     def own_cache(self) -> Traced | None:
         """Return the cache to use where a stock model makes its own."""

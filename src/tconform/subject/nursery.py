@@ -16,8 +16,7 @@ import warnings
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-import msgspec
-
+from tconform.files import from_json
 from tconform.protocol import Order, Stock
 from tconform.subject import launch, worker
 
@@ -28,7 +27,7 @@ def main(stock: Stock, orders: socket.socket) -> None:
     launch.use_overlay(stock.dependencies, shares_host=stock.shares_host)
     failure = _preload() if stock.preloads else ""
     line, channel = _fork_for_each(orders)
-    order = msgspec.json.decode(line.recv_bytes(), type=Order)
+    order = from_json(line.recv_bytes(), Order)
     _fork_and_stand_guard(line, channel)
     if failure:
         print(failure)
@@ -93,4 +92,4 @@ def _fork_and_stand_guard(line: Connection, channel: Connection) -> None:
 
 
 if __name__ == "__main__":
-    main(msgspec.json.decode(sys.argv[1], type=Stock), socket.socket(fileno=int(sys.argv[2])))
+    main(from_json(sys.argv[1], Stock), socket.socket(fileno=int(sys.argv[2])))

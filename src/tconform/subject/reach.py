@@ -1,73 +1,106 @@
-"""A script that runs every case beside a subject, and prints the branches that none takes."""
+"""Note the files in which code runs that the baseline does not have.
 
-import json
-import logging
-import sys
-import tempfile
-import warnings
-from functools import partial
-from pathlib import Path
+Tracing would slow every line. Instead, a marker is compiled in before each changed statement.
+"""
 
-import coverage
-import transformers
+import ast
+import builtins
+from collections.abc import Iterator
+from contextlib import contextmanager
+from difflib import SequenceMatcher
 
-from tconform.checking import sampling
-from tconform.checking.checks import all_checks
-from tconform.checking.run import new_record, run_case
-from tconform.model.families import USUAL
-from tconform.profiles import case_count, runs_in
-from tconform.subject.features import probe_of
-from tconform.subject.subject import Subject
-
-FILES = [
-    "cache_utils.py",
-    "masking_utils.py",
-    "modeling_attn_mask_utils.py",
-    "modeling_rope_utils.py",
-    "generation/utils.py",
-    "generation/logits_process.py",
-    "generation/stopping_criteria.py",
-    "generation/candidate_generator.py",
-    *(probe_of(family).modeling for family in USUAL),
-]
+MARKER = "__tconform_reached__"
+REACHED: set[str] = set()
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_CLAUSES = (ast.ExceptHandler, ast.match_case)
 
 
-def main(profile: str) -> None:
-    warnings.simplefilter("ignore")
-    logging.disable(logging.CRITICAL)
-    transformers.logging.disable_progress_bar()
-    package = Path(transformers.__file__).parent
-    meter = coverage.Coverage(
-        None, branch=True, include=[str(package / f) for f in FILES], config_file=False
+def install_marker() -> None:
+    import torch
+
+    def marker(file: str) -> None:
+        REACHED.add(file)
+
+    # So marked, it neither breaks a compiled graph nor ends up in one.
+    setattr(builtins, MARKER, torch.compiler.assume_constant_result(marker))
+
+
+@contextmanager
+def not_counted() -> Iterator[None]:
+    before = set(REACHED)
+    try:
+        yield
+    finally:
+        REACHED.intersection_update(before)
+
+
+def marked(source: bytes, baseline: bytes, file: str) -> ast.Module:
+    """Return the source with its markers. If no function changed, importing it is what counts."""
+    tree = ast.parse(source)
+    try:
+        old = ast.parse(baseline).body
+    except (SyntaxError, ValueError):
+        old = []
+    places = list(_changes(tree.body, old, in_function=False)) or [(tree.body, len(tree.body))]
+    for block, index in sorted(places, key=lambda place: -place[1]):
+        marker = ast.Expr(ast.Call(ast.Name(MARKER, ast.Load()), [ast.Constant(file)], []))
+        if block:
+            ast.copy_location(marker, block[min(index, len(block) - 1)])
+        block.insert(index, marker)
+    return ast.fix_missing_locations(tree)
+
+
+def _changes(
+    new: list[ast.stmt], old: list[ast.stmt], *, in_function: bool
+) -> Iterator[tuple[list[ast.stmt], int]]:
+    """Yield each place within a function at which statements were added, replaced or deleted."""
+    start, old = _first_statement(new), old[_first_statement(old) :]
+    matcher = SequenceMatcher(None, [*map(_key, old)], [*map(_key, new[start:])], autojunk=False)
+    for tag, old_from, old_to, new_from, new_to in matcher.get_opcodes():
+        statements = new[start + new_from : start + new_to]
+        if tag == "equal":
+            for one, other in zip(statements, old[old_from:old_to], strict=True):
+                yield from _within(one, other, in_function=in_function)
+        elif in_function:
+            yield new, start + new_from
+        else:
+            for statement in statements:
+                yield from _within(statement, None, in_function=False)
+
+
+def _within(
+    new: ast.stmt, old: ast.stmt | None, *, in_function: bool
+) -> Iterator[tuple[list[ast.stmt], int]]:
+    if isinstance(new, ast.FunctionDef | ast.AsyncFunctionDef):
+        in_function = True
+        if old and _heading(new) != _heading(old):  # such as another default or decorator
+            old = None
+    old_blocks = _blocks(old) if old else []
+    for number, block in enumerate(_blocks(new)):
+        yield from _changes(block, old_blocks[number] if old else [], in_function=in_function)
+
+
+def _first_statement(block: list[ast.stmt]) -> int:
+    """Count a docstring, which does not run and must stay first."""
+    return int(
+        any(isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant) for s in block[:1])
     )
-    for check in all_checks().values():
-        if check.parameters["family"] in USUAL and runs_in(check.id, profile, "cpu"):
-            cases = [sampling.draw(check, 0, n) for n in range(case_count(profile, check.weight))]
-            with meter.collect():
-                for case in cases:
-                    run_case(partial(check.test, Subject(), case), new_record("cpu", "float32"))
-
-    with tempfile.NamedTemporaryFile() as report:
-        meter.json_report(outfile=report.name)
-        files = json.loads(Path(report.name).read_bytes())["files"]
-    for name, file in files.items():
-        functions = {key: function for key, function in file["functions"].items() if key}
-        entered = {
-            key: function for key, function in functions.items() if function["executed_lines"]
-        }
-        taken, missed = (
-            sum(len(f[side]) for f in entered.values())
-            for side in ("executed_branches", "missing_branches")
-        )
-        print(
-            f"{Path(name).absolute().relative_to(package)}: entered {len(entered)} of "
-            f"{len(functions)} functions, and took {taken} of their {taken + missed} branches"
-        )
-        for key, function in entered.items():
-            if function["missing_lines"]:
-                print(f"  {key}: not lines {', '.join(map(str, function['missing_lines']))}")
-        print(f"  never entered: {', '.join(sorted(functions.keys() - entered.keys()))}")
 
 
-if __name__ == "__main__":
-    main(sys.argv[1])
+def _key(statement: ast.stmt) -> str:
+    """Return what must be the same for two statements to be versions of one."""
+    if isinstance(statement, _SCOPES):
+        return f"{type(statement).__name__} {statement.name}"
+    return _heading(statement) if _blocks(statement) else ast.dump(statement)
+
+
+def _heading(node: ast.AST) -> str:
+    parts = (part for part in ast.iter_child_nodes(node) if not isinstance(part, ast.stmt))
+    dumped = (_heading(part) if isinstance(part, _CLAUSES) else ast.dump(part) for part in parts)
+    return f"{type(node).__name__}({', '.join(dumped)})"
+
+
+def _blocks(statement: ast.stmt) -> list[list[ast.stmt]]:
+    clauses = [part for part in ast.iter_child_nodes(statement) if isinstance(part, _CLAUSES)]
+    own = (getattr(statement, name, None) for name in ("body", "orelse", "finalbody"))
+    return [block for block in own if block is not None] + [clause.body for clause in clauses]

@@ -3,7 +3,7 @@
 import logging
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import torch
@@ -11,13 +11,13 @@ import transformers
 
 from tconform.cases.encoding import from_json
 from tconform.cases.prompts import Case
-from tconform.checking import answers
 from tconform.checking.checks import all_checks
 from tconform.checking.record import Record
 from tconform.checking.run import new_record, run_case
 from tconform.checking.script import Refusal, Script
 from tconform.outcomes import CaseResult, Outcome
 from tconform.protocol import (
+    Function,
     Launch,
     Observe,
     Observed,
@@ -29,7 +29,8 @@ from tconform.protocol import (
     Run,
     Trace,
 )
-from tconform.subject.features import probe_of
+from tconform.subject import reach
+from tconform.subject.features import PROBES, probe_of
 from tconform.subject.observing import activations, attention, functions, reproducer
 from tconform.subject.plugged.patches import Patches
 from tconform.subject.plugged.subject import PluggedSubject
@@ -47,6 +48,9 @@ class Service:
         transformers.logging.disable_progress_bar()
         for family in launch.families:
             probe_of(family).offers("the family")  # imports it, once for all forks
+            for feature in PROBES if launch.plugin else ():
+                probe_of(family).offers(feature)  # now, or a patch's fault could pass for a lack
+        self.reached_in_importing = set(reach.REACHED)
         # In a fork, this search would copy every page of memory.
         self.functions = functions.live_functions(Path(launch.package))
         self.patches = Patches() if launch.plugin else None
@@ -54,21 +58,37 @@ class Service:
     def answer(self, request: Request) -> Iterator[Reply]:
         match request:
             case Run():
-                kept = request.answers
-                with (
-                    functions.transplanted(self.functions, request.transplants),
-                    answers.kept_in(Path(kept.file), adds=kept.adds) if kept else nullcontext(),
-                ):
-                    for case in request.cases:
-                        yield Ran(self._run(request.check, case, self._record()))
-                        if self.spent:
-                            break
+                with self._transplanted(request.transplants):
+                    yield from self._run_all(request)
             case Observe():
                 yield self._observe(request)
             case Trace():
                 yield self._trace(request)
             case Renew():
                 self.spent = True
+
+    @contextmanager
+    def _transplanted(self, transplants: list[tuple[Function, str]]) -> Iterator[None]:
+        """Run with other code, which may bring a feature back or take one away."""
+        probes_again = bool(transplants) and not self.launch.plugin
+        with functions.transplanted(self.functions, transplants):
+            if probes_again:
+                probe_of.cache_clear()
+            yield
+        if probes_again:
+            probe_of.cache_clear()
+
+    def _run_all(self, request: Run) -> Iterator[Ran]:
+        reported: set[str] = set()
+        for case in request.cases:
+            reach.REACHED.clear()
+            result = self._run(request.check, case, self._record())
+            reached = reach.REACHED | self.reached_in_importing
+            new = reached - reported if result.status != "unsupported" else set()
+            reported |= new
+            yield Ran(result, sorted(new))
+            if self.spent:
+                break
 
     def _record(self) -> Record:
         return new_record(self.launch.device, self.launch.dtype)
@@ -86,7 +106,8 @@ class Service:
                     subject = PluggedSubject(self.launch.plugin, self.patches, check, case, cleanup)
                 test(subject, case)
 
-        signal.alarm(self.launch.limit_for(check))
+        compiles = check in self.checks and self.checks[check].needs == "compiler"
+        signal.alarm(self.launch.limit_for(compiles=compiles))
         result = run_case(with_subject, record)
         signal.alarm(0)
         self.spent = result.poisoned

@@ -22,7 +22,6 @@ from tconform.subject.generate import Generator
 from tconform.subject.model import LiveModel
 from tconform.subject.plugged.eviction import Eviction
 from tconform.subject.portable import caches, checkpoints, generation, kernels, models
-from tconform.subject.shortcuts import without_redrawing
 
 ONLY_IN_TRAINING = {"attention_dropout", "router_jitter_noise"}  # which asks for them itself
 
@@ -67,8 +66,7 @@ class Subject:
 
         def make() -> Traced:
             source = self.new_config(description) if config is None else config
-            with without_redrawing(description):
-                module = call(models.build_model, source, **options, into="model")
+            module = call(models.build_model, source, **options, into="model")
             return self._confirmed(description, module)
 
         if config is None:

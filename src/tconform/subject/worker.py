@@ -10,18 +10,16 @@ import signal
 import warnings
 from multiprocessing.connection import Connection
 
-import msgspec
-
+from tconform.files import from_json, to_json
 from tconform.protocol import Ended, Launch, Ready, Reply, Request
 from tconform.subject.launch import import_subject
 
 GARBAGE_THRESHOLD = 20_000  # one model is thousands of objects
-_REQUESTS: msgspec.json.Decoder[tuple[int, Request]] = msgspec.json.Decoder(tuple[int, Request])
 
 
 def serve(launch: Launch, connection: Connection) -> None:
     def send(reply: Reply, answers: int | None = None) -> None:
-        connection.send_bytes(msgspec.json.encode((answers, reply)))
+        connection.send_bytes(to_json((answers, reply)))
 
     signal.alarm(launch.start_limit)  # its default action ends even a process that is stuck in C
     gc.disable()
@@ -34,7 +32,8 @@ def serve(launch: Launch, connection: Connection) -> None:
 
     service = Service(launch)
     hardware = torch.cuda.get_device_name() if launch.device == "cuda" else "cpu"
-    send(Ready(str(torch.__version__), hardware))
+    compiling = [check.id for check in service.checks.values() if check.needs == "compiler"]
+    send(Ready(str(torch.__version__), hardware, compiling))
     signal.alarm(0)
     gc.freeze()
     gc.set_threshold(GARBAGE_THRESHOLD)
@@ -45,7 +44,7 @@ def serve(launch: Launch, connection: Connection) -> None:
     # This remakes torch's thread pool after a fork. Left to a loader's threads, they race for it.
     torch.set_num_threads(1)
     while not service.spent:
-        number, request = _REQUESTS.decode(connection.recv_bytes())
+        number, request = from_json(connection.recv_bytes(), tuple[int, Request])
         for reply in service.answer(request):
             send(reply, number)
         # Some releases collect garbage for every model that they load. Spare them what lasts.

@@ -17,6 +17,7 @@ from torch.nn.modules import module as hooks
 from tconform.checking.record import Record
 from tconform.checking.tolerance import scale
 from tconform.protocol import Departure
+from tconform.subject.features import PROBING
 
 
 @dataclass
@@ -42,7 +43,7 @@ def watched() -> Iterator[list[Call]]:
                 calls[-1].tensors.append((name, side, tensor.detach().cpu().double()))
 
     def on_child(parent: nn.Module, name: str, _child: Any) -> None:
-        if name == "lm_head" and parent not in hooked:
+        if name == "lm_head" and parent not in hooked and not PROBING.get():
             hooked[parent] = parent.register_forward_pre_hook(on_model, with_kwargs=True)
 
     with (

@@ -6,13 +6,13 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from tconform.cases.prompts import Case, Prompt
 from tconform.checking.traced import unwrap
-from tconform.model.description import Model
-from tconform.model.families import FAMILIES
+from tconform.model.families import plain_model
 from tconform.subject.subject import Subject
 
 PROMPT = Prompt(
@@ -22,18 +22,7 @@ PRODUCTS = {torch.matmul, torch.bmm, Tensor.matmul, Tensor.__matmul__}
 
 
 def traced_case(family: str, attention: str) -> Case:
-    sizes: dict[str, Any] = {
-        "vocab": 19,
-        "layers": 2,
-        "hidden": 16,
-        "heads": 2,
-        "kv_heads": 2,
-        "head_dim": 8,
-    }
-    model = Model(
-        family=family, attention=attention, mlp_width=14, **sizes, **FAMILIES[family].defaults
-    )
-    return Case(model=model, prompt=PROMPT)
+    return Case(model=replace(plain_model(family), attention=attention), prompt=PROMPT)
 
 
 class Listener(TorchFunctionMode):

@@ -1,5 +1,6 @@
 """A subject whose models come from a plug-in."""
 
+import inspect
 import re
 import sys
 from contextlib import ExitStack
@@ -15,7 +16,7 @@ from tconform.checking.traced import Traced, Unsupported, call, unsupported_on, 
 from tconform.model.config import config_for
 from tconform.model.description import Model
 from tconform.model.traits import traits
-from tconform.outcomes import STAND_IN, Outcome
+from tconform.outcomes import LACKS, STAND_IN, Outcome
 from tconform.paths import STAND_INS
 from tconform.subject.features import probe_of
 from tconform.subject.model import LiveModel
@@ -26,6 +27,14 @@ from tconform.subject.subject import Subject
 
 # How transformers turns down a model class that declares no sdpa.
 NO_SDPA = "does not support an attention implementation through"
+# The class attributes by which a model tells transformers what it supports.
+DECLARED_BY = {
+    **dict.fromkeys(["dynamic cache", "sink cache", "4D masks"], ("_supports_cache_class",)),
+    **dict.fromkeys(
+        ["static cache", "sliding cache"],
+        ("_supports_static_cache", "_can_compile_fullgraph", "_setup_cache"),
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,18 @@ class PluggedModel(LiveModel):
             weights = models.as_in_checkpoints(unwrap(self.module).named_parameters())
             trained = getattr(weights.get(feature.removeprefix("weight ")), "requires_grad", False)
             return None if trained else f"the plug-in freezes or renames the {feature}"
+        if self._is_fork() and self._leaves_out(feature):
+            return LACKS + feature
         return super().lacks(feature)
+
+    def _leaves_out(self, feature: str) -> bool:
+        """Tell whether the plug-in's class does not declare what the stock class declares."""
+        own, stock = type(models.causal_lm(unwrap(self.module))), self.probe.model_class
+        if feature in {"position_ids", "logits_to_keep", "logits_to_keep by index"}:
+            name = feature.split()[0]
+            return not any(name in taken for taken in inspect.signature(own.forward).parameters)
+        flags = DECLARED_BY.get(feature.removesuffix(" by name"), ())
+        return any(getattr(stock, flag, False) and not getattr(own, flag, False) for flag in flags)
 
     def inputs(self, prompt: Prompt, start: int = 0) -> dict[str, Any]:
         uncached = {"use_cache": False} if self.lacks("default cache") else {}
@@ -150,9 +170,7 @@ class PluggedSubject(Subject):
         with self.patches.watching(description), unsupported_on(ValueError, saying=(NO_SDPA,)):
             loaded = call(plugins.load_through, self.plugin, folder, **options, into="loaded")
         self.cleanup.callback(self._leave, description, loaded)
-        module = unwrap(loaded.model)
-        own_class: Any = type(models.causal_lm(module))
-        probe = probe_of(description.family, own_class)
+        probe = probe_of(description.family)
         return PluggedModel(description, lambda: loaded.model, probe, self.plugin)
 
     def _leave(self, description: Model, loaded: Traced) -> None:

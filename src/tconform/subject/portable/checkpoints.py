@@ -79,3 +79,12 @@ def saved_weights(folder: str) -> dict[str, Any]:
     homes = json.loads(index.read_text())["weight_map"]
     shards = {home: safetensors.torch.load_file(Path(folder, home)) for home in set(homes.values())}
     return {name: shards[home][name] for name, home in homes.items()}
+
+
+def model_of_config(text: str) -> Any:
+    """The text model that a config.json describes, at its full size but with no weights."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(text)
+        config = transformers.AutoConfig.from_pretrained(folder)
+    with torch.device("meta"):
+        return transformers.AutoModelForCausalLM.from_config(getattr(config, "text_config", config))

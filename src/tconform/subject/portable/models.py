@@ -89,18 +89,10 @@ def last_logits(model: Any, keep: Any, **inputs: Any) -> Any:
     return model(**{keyword: keep}, **inputs)
 
 
-def four_d_mask(model: Any, visible: Any, width: int) -> Any:
-    """A mask of who sees whom: additive, or of ones and zeros where that is still the custom."""
+def four_d_mask(model: Any, visible: Any, width: int, additive: bool = True) -> Any:
+    """A mask of who sees whom: additive, or of ones and zeros as older releases take it."""
     visible = torch.nn.functional.pad(visible, (0, width - visible.shape[-1]))[:, None]
-    flags = ("_supports_static_cache", "_can_compile_fullgraph")
-    inverts_it_itself = not hasattr(causal_lm(model).base_model, "_update_causal_mask") and not any(
-        getattr(model, flag, False) for flag in flags
-    )
-    if inverts_it_itself and getattr(model.config, "_attn_implementation", "") == "sdpa":
-        inverts_it_itself = "inverted form" not in inspect.getsource(
-            transformers.modeling_attn_mask_utils
-        )
-    if inverts_it_itself or hasattr(model, "_setup_cache"):
+    if not additive:
         return visible.to(model.dtype)
     return (~visible).to(model.dtype) * torch.finfo(model.dtype).min
 
