@@ -1,1 +1,1 @@
-pytest_plugins = ["tconform.pytest_plugin"]
+pytest_plugins = ["tconform.worker.pytest_plugin"]

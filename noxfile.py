@@ -1,6 +1,7 @@
 """Thin sessions over the `tconform` command. They share one environment, and so one torch."""
 
 import hashlib
+import os
 import shutil
 import subprocess
 import sys
@@ -62,20 +63,32 @@ def install_group(session: nox.Session, group: str) -> None:
 
 
 def tconform(session: nox.Session, *command: str) -> None:
+    run_module(session, "tconform", *command)
+
+
+def tool(session: nox.Session, name: str) -> None:
+    """Run one of the contributors' tools, which are not installed with tconform."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    run_module(session, "tools", name, PYTHONPATH=path)
+
+
+def run_module(session: nox.Session, *command: str, **variables: str) -> None:
     """Run the command where nox was called, and keep its exit code: `session.run` makes 2 a 1."""
     try:
         prepare(session)
     except CommandFailed:
         sys.exit(2)  # not 1, which would say that the gate blocks
-    arguments = [PYTHON, "-P", "-m", "tconform", *command, *session.posargs]
-    with subprocess.Popen(arguments, cwd=session.invoked_from) as process:
+    arguments = [PYTHON, "-P", "-m", *command, *session.posargs]
+    with subprocess.Popen(
+        arguments, cwd=session.invoked_from, env=os.environ | variables
+    ) as process:
         if code := process.wait():
             sys.exit(code)
 
 
 @nox.session
 def matrix(session: nox.Session) -> None:
-    """Survey releases and show what changed: nox -s matrix -- 4.42 4.43"""
+    """Check releases and show what changed: nox -s matrix -- 4.42 4.43"""
     tconform(session, "matrix")
 
 
@@ -112,40 +125,40 @@ def wheelhouse(session: nox.Session) -> None:
 @nox.session
 def history(session: nox.Session) -> None:
     """Run every release, and remake reports/history.json."""
-    tconform(session, "history")
+    tool(session, "history")
 
 
 @nox.session
 def bench(session: nox.Session) -> None:
     """Time the commands, and compare with the targets: nox -s bench -- --repo ../transformers"""
     install_group(session, "bench")
-    tconform(session, "bench")
+    tool(session, "bench")
 
 
 @nox.session
 def faults(session: nox.Session) -> None:
     """Test the suites against planted faults and harmless refactors."""
-    tconform(session, "faults")
+    tool(session, "faults")
 
 
 @nox.session
 def episodes(session: nox.Session) -> None:
     """Test the suites against real faults of past releases."""
-    tconform(session, "episodes")
+    tool(session, "episodes")
 
 
 @nox.session
 def reach(session: nox.Session) -> None:
     """Show which branches of transformers the suites never take."""
     install_group(session, "reach")
-    tconform(session, "reach")
+    tool(session, "reach")
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests of tconform itself."""
-    prepare(session)
-    session.run(PYTHON, "-m", "pytest", *session.posargs)
+    """Run the tests of tconform itself. For the quick ones alone: nox -s tests -- tests/unit"""
+    install_group(session, "tests")
+    session.run(PYTHON, "-m", "pytest", "--numprocesses=2", "--dist=worksteal", *session.posargs)
 
 
 @nox.session

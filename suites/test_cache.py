@@ -1,6 +1,5 @@
 """Caches: however a sequence gets into one, the model computes what one whole pass computes."""
 
-from contextlib import nullcontext
 from itertools import pairwise
 
 import torch
@@ -8,12 +7,20 @@ from hypothesis import given
 from msgspec.structs import replace
 
 from tconform.cases import caches
-from tconform.cases.models import ATTENTIONS
-from tconform.checking import oracle
-from tconform.checking.checks import each
-from tconform.checking.compare import assert_at_least, assert_conforms, assert_equal
-from tconform.checking.traced import Unsupported, call, may_refuse, where_offered
-from tconform.model.families import EVERY, ROTARY, WINDOWED
+from tconform.testing import (
+    ATTENTIONS,
+    EVERY,
+    ROTARY,
+    WINDOWED,
+    Unsupported,
+    assert_at_least,
+    assert_conforms,
+    assert_equal,
+    call,
+    each,
+    may_refuse,
+    where_offered,
+)
 
 DRIVERS = ("loop", "generate")
 # How torch turns down a write past the end of a cache, or a mask that is wider than it.
@@ -21,34 +28,25 @@ OVERFLOWS = ("is out of bounds for dimension", "must match the size of tensor b"
 
 
 def assert_fed(name, output, expected, start, stop):
-    assert_conforms(
-        f"{name}: logits",
-        output.logits,
-        expected.logits[:, start:stop],
-        where=expected.real[:, start:stop],
-    )
+    logits, real = expected.logits[:, start:stop], expected.real[:, start:stop]
+    assert_conforms(f"{name}: logits", output.logits, logits, where=real)
 
 
-def assert_holds(name, subject, model, cache, expected, seen):
+def assert_holds(name, cache, expected):
     """The cache holds the keys and values that later tokens can still see, and says how many."""
-    description = model.description
-    if model.lacks("a readable cache"):
+    description, seen = cache.model.drawn, cache.held.length
+    if cache.model.lacks("a readable cache"):
         return
     for layer in range(description.layers):
         span = description.span(layer)
         count = min(seen, span - 1) if span else seen
-        held = call(subject.caches.stored, cache, layer, seen, count, into="held")
-        newest = slice(seen - count, seen)
+        held, newest = cache.stored(layer, count), slice(seen - count, seen)
         for part, states in [("keys", expected.keys), ("values", expected.values)]:
-            assert_conforms(
-                f"{name}: layer {layer} {part}",
-                held[part],
-                states[layer][:, :, newest].transpose(1, 2),
-                where=expected.real[:, newest],
-            )
+            wanted, real = states[layer][:, :, newest].transpose(1, 2), expected.real[:, newest]
+            assert_conforms(f"{name}: layer {layer} {part}", held[part], wanted, where=real)
     # Past a window, releases differ on whether the length counts what was dropped.
     if seen < (description.active_window or seen + 1):
-        assert_equal(f"{name}: length", call(subject.caches.cached_length, cache), seen)
+        assert_equal(f"{name}: length", cache.length(), seen)
 
 
 @each(
@@ -62,24 +60,16 @@ def test_any_split_equals_one_pass(subject, case):
     Promised by transformers' caching guide: a cache only saves work.
     """
     model = subject.build(case.model)
-    cache = model.new_cache(case.cache, case.prompt.batch, case.capacity)
-    expected = oracle.run(case.model, case.prompt)
+    cache, expected = subject.cache(model, case), model.truth.run(case.prompt)
     keyword = {"keyword": "past_key_values"} if case.old_keyword else {}
     for start, stop in case.pieces:
         peeks = case.last_without_use_cache and stop == case.prompt.length
-        piece = case.prompt.columns(0, stop)
-        output = model.feed(piece, start, cache, case.cache, use_cache=not peeks, **keyword)
         name = f"tokens {start} to {stop}" + " without use_cache" * peeks
+        output = cache.feed(case.prompt.columns(0, stop), use_cache=not peeks, **keyword)
         assert_fed(name, output, expected, start, stop)
-        if peeks:
-            return
-        if not case.keeps_own_cache:
-            cache = output.past_key_values
-        if case.cache == "legacy":
-            cache = call(subject.caches.as_tuples, cache, into="cache")
         # Also after the first piece, since a later one may never be reached.
-        if start == 0 or stop == case.prompt.length:
-            assert_holds(name, subject, model, cache, expected, stop)
+        if (start == 0 or stop == case.prompt.length) and not peeks:
+            assert_holds(name, cache, expected)
 
 
 @each(family=EVERY, cache=["dynamic"], weight=2.5)
@@ -95,35 +85,16 @@ def test_operations_keep_it_right(subject, case):
     Promised by the docstrings of the cache classes.
     """
     model = subject.build(case.model)
-    cache = model.new_cache(case.cache, case.prompt.batch, case.capacity)
-    # A trimmed cache may refuse to roll back, unless it was asked to keep what that takes.
-    forgets = case.cache == "trimmed" and not case.records_past
-    if case.records_past:
-        model.require("crop past a window")
-        cache.activate_past_recording()
-    held = case.prompt
-    cache = model.feed(held, 0, cache, case.cache).past_key_values
-    for step, operation in enumerate(case.operations, start=1):
-        name, before, held = f"step {step}, {operation.name}", held, operation.applied_to(held)
+    cache = subject.cache(model, case)
+    cache.feed(case.prompt)
+    for name, operation in case.steps:
         if operation.name == "feed":
-            output = model.feed(held, before.length, cache, case.cache)
-            cache, expected = output.past_key_values, oracle.run(case.model, held)
-            assert_fed(name, output, expected, before.length, held.length)
-            assert_holds(name, subject, model, cache, expected, held.length)
-        elif operation.name == "copy":
-            original, cache = cache, model.operate(cache, case.cache, operation, before.batch)
-            model.feed(held.extended([[1]] * held.batch), held.length, original, case.cache)
-        elif operation.name in {"split", "legacy", "rebuild"}:
-            forgets |= operation.with_config  # which makes it a trimmed cache
-            with where_offered(name):
-                cache = model.operate(cache, case.cache, operation, before.batch)
+            output = cache.feed(operation.applied_to(cache.held))
+            expected = model.truth.run(cache.held)
+            assert_fed(name, output, expected, cache.start, cache.held.length)
+            assert_holds(name, cache, expected)
         else:
-            with (
-                may_refuse(RuntimeError, ValueError, saying=("`crop`",))
-                if forgets
-                else nullcontext()
-            ):
-                cache = model.operate(cache, case.cache, operation, before.batch)
+            cache.apply(name, operation)
 
 
 @each(family=EVERY, weight=0.6)
@@ -135,27 +106,19 @@ def test_overflow_raises_or_stays_right(subject, case):
     """
     model = subject.build(case.model)
     cache = model.new_cache("static", case.prompt.batch, case.capacity)
-    expected = oracle.run(case.model, case.prompt)
+    expected = model.truth.run(case.prompt)
     if not case.model.active_window:
         with where_offered("capacity"):
             model.require("a stated capacity")
             assert_equal("capacity", cache.get_max_length(), case.capacity)
     for start, stop in case.pieces:
-        piece = case.prompt.columns(0, stop)
-        if stop <= case.capacity:
-            assert_fed(
-                f"tokens {start} to {stop}",
-                model.feed(piece, start, cache, "static"),
-                expected,
-                start,
-                stop,
-            )
-            continue
-        if subject.device != "cpu":
+        overflows = stop > case.capacity
+        if overflows and subject.device != "cpu":
             raise Unsupported("on a GPU, an index out of range takes the process with it")
-        with may_refuse(IndexError, RuntimeError, ValueError, saying=OVERFLOWS):
-            output = model.feed(piece, start, cache, "static")
-        assert_fed(f"tokens {start} to {stop}, past capacity", output, expected, start, stop)
+        with may_refuse(IndexError, RuntimeError, ValueError, saying=OVERFLOWS * overflows):
+            output = model.feed(case.prompt.columns(0, stop), start, cache, "static")
+        name = f"tokens {start} to {stop}" + ", past capacity" * overflows
+        assert_fed(name, output, expected, start, stop)
 
 
 def assert_streams(subject, case):
@@ -175,9 +138,9 @@ def assert_streams(subject, case):
             positions = {"position_ids": places} if case.gives_positions else {}
             output = model.feed(prompt.columns(0, stop), start, cache, "sink", **positions)
             cache, actual = output.past_key_values, output.logits[:, -1]
-        expected = oracle.run(case.model, case.kept(stop))
+        expected = model.truth.run(case.kept(stop))
         assert_conforms(f"token {stop}, {case.phase(stop)}: logits", actual, expected.logits[:, -1])
-    assert_holds("at the end", subject, model, cache, expected, case.capacity)
+    assert_holds("at the end", subject.holding(model, "sink", cache, case.kept(stop)), expected)
 
 
 @each(family=ROTARY, attention=ATTENTIONS, driver=DRIVERS, weight=0.3)
@@ -209,17 +172,17 @@ def test_eviction_keeps_what_it_declares(subject, case):
     if not policy.renumbers:
         slots = range(prompt.length)
         visible = torch.tensor([[[key in kept(query) for key in slots] for query in slots]])
-        masked = oracle.run(description, prompt, visible).logits
+        masked = model.truth.run(prompt, visible).logits
 
     for start, stop in pairwise([0, *range(min(case.cut, policy.budget), prompt.length + 1)]):
         output = model.feed(prompt.columns(0, stop), start, cache, "default")
         cache, last = output.past_key_values, output.logits[:, -1]
         if policy.renumbers:
-            expected = oracle.run(description, prompt.only(kept(stop - 1))).logits[:, -1]
+            expected = model.truth.run(prompt.only(kept(stop - 1))).logits[:, -1]
         else:
             expected = masked[:, stop - 1]
         phase = "evicting" if stop > policy.budget else "with room"
         assert_conforms(f"token {stop}, {phase}: logits", last, expected)
-    unevicted = oracle.run(description, prompt).logits[:, -1]
+    unevicted = model.truth.run(prompt).logits[:, -1]
     moved = call(subject.models.largest_gap, last, unevicted, into="gap")
     assert_at_least("distance from no eviction", moved, 1e-4)

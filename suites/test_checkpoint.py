@@ -6,13 +6,19 @@ from hypothesis import given
 from msgspec.structs import replace
 
 from tconform.cases import checkpoints
-from tconform.checking import oracle
-from tconform.checking.checks import each
-from tconform.checking.compare import assert_at_least, assert_conforms, assert_equal
-from tconform.checking.traced import call, may_refuse, where_offered
-from tconform.model.config import config_for, documented_defaults
-from tconform.model.families import EVERY, FAMILIES
-from tconform.model.reading import flat_config
+from tconform.models.config import config_for, documented_defaults
+from tconform.models.families import FAMILIES
+from tconform.models.reading import flat_config
+from tconform.testing import (
+    EVERY,
+    assert_at_least,
+    assert_conforms,
+    assert_equal,
+    call,
+    each,
+    may_refuse,
+    where_offered,
+)
 
 STALE_BUFFER = "model.layers.0.self_attn.rotary_emb.inv_freq"
 # How a release may turn down what it lacks: by naming it, or the shapes that it leads to.
@@ -21,7 +27,7 @@ WIDTH_REFUSALS = ("size mismatch for", "head_dim")
 
 
 def assert_logits(name, model, case):
-    assert_conforms(name, model.run(case.prompt).logits, oracle.run(case.model, case.prompt).logits)
+    assert_conforms(name, model.run(case.prompt).logits, model.truth.run(case.prompt).logits)
 
 
 def refusing_what_it_lacks(subject, description):
@@ -58,7 +64,7 @@ def test_a_checkpoint_loads_right_or_is_refused(subject, case):
     assert_logits("logits", model, case)
     if not subject.lacks(case.model):
         state = call(subject.models.weights_of, model.module, into="weights")
-        for name, weight in oracle.weights(case.model).items():
+        for name, weight in model.truth.weights().items():
             with where_offered(f"weight {name}"):
                 model.require(f"weight {name}")
                 assert_conforms(f"weight {name}", state.get(name), weight)
@@ -69,7 +75,8 @@ def test_a_checkpoint_loads_right_or_is_refused(subject, case):
 def test_what_is_saved_means_the_same(subject, case):
     """The files of `save_pretrained` hold the model's weights and options, as our own reader finds
     them, and load back as the same model with the same generation settings."""
-    model, expected = subject.build(case.model), oracle.weights(case.model)
+    model = subject.build(case.model)
+    expected = model.truth.weights()
     model.require("generate", *(f"weight {name}" for name in expected))
     settings = {
         "max_new_tokens": 3,

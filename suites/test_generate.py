@@ -6,12 +6,17 @@ from msgspec.structs import replace
 
 from tconform.cases import generation
 from tconform.cases.prompts import Prompt
-from tconform.checking import oracle
-from tconform.checking.checks import each
-from tconform.checking.compare import assert_at_least, assert_at_most, assert_conforms, assert_equal
-from tconform.checking.traced import call, where_offered
-from tconform.model.families import EVERY
 from tconform.reference.evidence import CONVINCING, evidence_of_bias
+from tconform.testing import (
+    EVERY,
+    assert_at_least,
+    assert_at_most,
+    assert_conforms,
+    assert_equal,
+    call,
+    each,
+    where_offered,
+)
 
 
 @each(family=EVERY, mode=["greedy", "sample", "beam"], weight=2)
@@ -26,26 +31,14 @@ def test_decoding_equals_the_reference(subject, case):
     Promised by transformers' generation strategies guide and `GenerationConfig`.
     """
     model = subject.build(case.model)
-    draft = case.draft and subject.build(case.draft)
-    generate = subject.generator(model, case, draft)
-    if case.earlier:
-        generate(replace(case.earlier, embeds=case.prompt.embeds))
-    cache = generate.own_cache()
-    passes = call(subject.models.watch, (draft or model).module, into="passes")
-    output = generate(case.prompt, cache)
-
-    expected = oracle.generate(case)
-    assert_took_effect(case, passes, expected)
-    sequences = output if case.returns == "tokens" else output.sequences
-    assert_at_most("length", sequences.shape[1], case.echoed + case.rules.max_new_tokens)
-    if expected.complete:
-        assert_tokens(case, sequences, expected)
+    generated = subject.generator(model, case, case.draft and subject.build(case.draft)).run()
+    expected = model.truth.generate(case)
+    assert_took_effect(case, generated.passes, expected)
+    assert_tokens(case, generated.sequences, expected)
     if case.returns != "tokens":
-        assert_steps(subject, model, case, output, expected)
-    if case.returns != "tokens" and expected.complete:
-        assert_transitions(model, case, output, expected)
-    if case.continued and expected.complete:
-        assert_continues(subject, model, case, output, expected)
+        assert_steps(subject, model, case, generated.output, expected)
+        assert_transitions(model, case, generated.output, expected)
+        assert_continues(subject, model, case, generated.output, expected)
 
 
 def assert_steps(subject, model, case, output, expected):
@@ -65,13 +58,7 @@ def assert_steps(subject, model, case, output, expected):
 
 def assert_took_effect(case, passes, expected):
     """What the model was fed shows that the cache, the chunks and the guesses were really used."""
-    unread, plain = (
-        case.prompt.length - case.warm,
-        replace(case.rules, max_new_tokens=0, pad_token_id=0),
-    )
-    guesses = case.rules.max_new_tokens > 2 and plain == type(plain)(
-        max_new_tokens=0, pad_token_id=0
-    )
+    unread, guesses = case.prompt.length - case.warm, case.leaves_room_to_guess
     if case.draft:
         if guesses:
             assert_at_least("passes of the draft", call(len, passes), 1)
@@ -87,6 +74,9 @@ def assert_took_effect(case, passes, expected):
 
 
 def assert_tokens(case, sequences, expected):
+    assert_at_most("length", sequences.shape[1], case.echoed + case.rules.max_new_tokens)
+    if not expected.complete:
+        return
     prompt = case.prompt.repeated(case.rules.num_return_sequences)
     if case.echoed:
         assert_equal("prompt", sequences[:, : case.echoed], prompt.ids)
@@ -100,6 +90,8 @@ def assert_tokens(case, sequences, expected):
 
 def assert_transitions(model, case, output, expected):
     """`compute_transition_scores` finds each returned token's score among those of the steps."""
+    if not expected.complete:
+        return
     compute, arguments = model.module.compute_transition_scores, (output.sequences, output.scores)
     if case.rules.num_beams > 1:
         assert_conforms("beam scores", output.sequences_scores, torch.tensor(expected.row_scores))
@@ -113,15 +105,15 @@ def assert_transitions(model, case, output, expected):
 
 def assert_continues(subject, model, case, output, expected):
     """The returned cache is ready for a second call that goes on from the returned tokens."""
-    longest = max(map(len, expected.tokens))
-    if min(map(len, expected.tokens)) < longest:
-        return  # a row that has stopped has nothing to go on from
+    # A row that has stopped has nothing to go on from.
+    if not (case.continued and expected.complete) or len(set(map(len, expected.tokens))) > 1:
+        return
     so_far = case.prompt.extended(expected.tokens).with_positions()
     with where_offered(name := "second call: scores"):
         model.require("a cache from generate")
         arguments = (model.module, so_far.ids, so_far.real.long(), output.past_key_values)
         scores = call(subject.generation.next_scores, *arguments, into="scores")
-        assert_conforms(name, scores, oracle.run(case.model, so_far).logits[:, -1])
+        assert_conforms(name, scores, model.truth.run(so_far).logits[:, -1])
 
 
 @each(family=EVERY, scaling=["longrope"], weight=0.6)
@@ -131,7 +123,7 @@ def test_decoding_starts_over_at_the_switch(subject, case):
     Phi-3's `generate` promises to drop the keys that were made with the short ones."""
     model = subject.build(case.model)
     output = subject.generator(model, case)(case.prompt)
-    assert_steps(subject, model, case, output, oracle.generate(case))
+    assert_steps(subject, model, case, output, model.truth.generate(case))
 
 
 @each(family=EVERY, weight=0.1)
@@ -149,15 +141,13 @@ def test_assisted_sampling_keeps_the_distribution(subject, case):
         draft = subject.build(run.draft)
         passes = call(subject.models.watch, draft.module, into="passes")
         chain = subject.generator(model, run, draft)(case.prompt).sequences[0]
-        tables = [
-            next_token_table(description, case.rules) for description in (run.model, run.draft)
-        ]
+        tables = [next_token_table(one, case.rules) for one in (model, draft)]
         evidence = call(evidence_of_bias, chain, *tables, into="evidence")
         assert_at_most(f"{name}: evidence of bias", evidence, CONVINCING)
         assert_at_least(f"{name}: passes", call(len, passes), 1)
 
 
-def next_token_table(description, rules):
-    every_token = Prompt(tokens=tuple((token,) for token in range(description.vocab)))
-    logits = oracle.run(description, every_token).logits[:, 0]
+def next_token_table(model, rules):
+    every_token = Prompt(tokens=tuple((token,) for token in range(model.drawn.vocab)))
+    logits = model.truth.run(every_token).logits[:, 0]
     return (logits / (rules.temperature or 1)).softmax(-1).tolist()

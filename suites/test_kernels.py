@@ -3,15 +3,19 @@
 from hypothesis import given
 
 from tconform.cases import kernels
-from tconform.checking import oracle
-from tconform.checking.checks import each
-from tconform.checking.compare import assert_at_least, assert_conforms, assert_equal
-from tconform.checking.traced import call, unsupported_on
-from tconform.model.families import EVERY
+from tconform.testing import (
+    EVERY,
+    assert_at_least,
+    assert_conforms,
+    assert_equal,
+    call,
+    each,
+    unsupported_on,
+)
 
 
 def assert_prefills_and_decodes(model, case, cache, kind, **options):
-    expected = oracle.run(case.model, case.prompt)
+    expected = model.truth.run(case.prompt)
     for start, stop in case.pieces:
         output = model.feed(case.prompt.columns(0, stop), start, cache, kind, **options)
         cache, real = output.past_key_values, expected.real[:, start:stop]
@@ -25,7 +29,8 @@ def assert_prefills_and_decodes(model, case, cache, kind, **options):
 def test_sdpa_backend_equals_the_reference(subject, case):
     """Whichever kernel torch picks for sdpa, the logits are the same (torch's docs of
     `scaled_dot_product_attention`). The check confirms that the kernel it asks for is what ran."""
-    model, expected = subject.build(case.model), oracle.run(case.model, case.prompt)
+    model = subject.build(case.model)
+    expected = model.truth.run(case.prompt)
     inputs = model.inputs(case.prompt)
     with unsupported_on(RuntimeError, saying=("No available kernel", "No viable backend")):
         ran = call(subject.kernels.with_backend, model.module, case.backend, **inputs, into="ran")

@@ -5,12 +5,7 @@ from hypothesis import given
 from msgspec.structs import replace
 
 from tconform.cases import passes
-from tconform.cases.models import ATTENTIONS
-from tconform.checking import oracle
-from tconform.checking.checks import each
-from tconform.checking.compare import assert_conforms, assert_equal
-from tconform.checking.traced import call
-from tconform.model.families import EVERY, WINDOWED
+from tconform.testing import ATTENTIONS, EVERY, WINDOWED, assert_conforms, assert_equal, call, each
 
 
 def altered(prompt, slots):
@@ -27,7 +22,7 @@ def altered(prompt, slots):
 def test_no_token_sees_the_future(subject, case):
     """Changing later tokens leaves earlier logits as they were (Vaswani et al. 2017)."""
     model, prompt, cut = subject.build(case.model), case.prompt, case.cut
-    oracle.run(case.model, prompt)
+    model.truth.run(prompt)
     before = model.run(prompt).logits
     after = model.run(altered(prompt, range(cut, prompt.length))).logits
     assert_conforms("earlier logits", after[:, :cut], before[:, :cut], where=prompt.real[:, :cut])
@@ -38,8 +33,9 @@ def test_no_token_sees_the_future(subject, case):
 def test_padding_changes_nothing(subject, case):
     """Tokens that `attention_mask` hides, on either side or in between, have no influence, and
     nothing becomes NaN, even in a row that is all padding (transformers' glossary)."""
-    logits = subject.build(case.model).run(case.prompt).logits
-    expected = oracle.run(case.model, case.prompt)
+    model = subject.build(case.model)
+    logits = model.run(case.prompt).logits
+    expected = model.truth.run(case.prompt)
     assert_conforms("logits", logits, expected.logits, where=expected.real)
     assert_equal("all logits are finite", call(subject.models.all_finite, logits), True)
 
@@ -52,7 +48,7 @@ def test_a_position_depends_on_exactly_its_window(subject, case):
     model, prompt = subject.build(case.model), case.prompt
     oldest = prompt.length - case.model.window
     before = model.run(prompt).logits[:, -1]
-    assert_conforms("logits", before, oracle.run(case.model, prompt).logits[:, -1])
+    assert_conforms("logits", before, model.truth.run(prompt).logits[:, -1])
 
     def with_other(slots):
         return model.run(altered(prompt, slots)).logits[:, -1]
@@ -64,7 +60,7 @@ def test_a_position_depends_on_exactly_its_window(subject, case):
         model.run(p).logits[:, -1] for p in (longer, altered(longer, range(prompt.length)))
     )
     assert_conforms("tokens far outside", far, near)
-    moved = oracle.run(case.model, altered(prompt, [oldest])).logits[:, -1]
+    moved = model.truth.run(altered(prompt, [oldest])).logits[:, -1]
     assert_conforms("the oldest token inside", with_other([oldest]), moved)
 
 
@@ -72,19 +68,19 @@ def test_a_position_depends_on_exactly_its_window(subject, case):
 @given(case=passes.rich_passes())
 def test_sdpa_equals_eager(subject, case):
     """The attention implementation changes speed and nothing else (transformers' docs)."""
-    real = oracle.run(case.model, case.prompt).real
-    sdpa, eager = (
-        subject.build(replace(case.model, attention=attention)).run(case.prompt).logits
-        for attention in ("sdpa", "eager")
+    sdpa, eager = (subject.build(replace(case.model, attention=a)) for a in ("sdpa", "eager"))
+    real = eager.truth.run(case.prompt).real
+    assert_conforms(
+        "logits", sdpa.run(case.prompt).logits, eager.run(case.prompt).logits, where=real
     )
-    assert_conforms("logits", sdpa, eager, where=real)
 
 
 @each(family=EVERY)
 @given(case=passes.batches())
 def test_rows_are_independent(subject, case):
     """A row gives the same logits in a batch as alone."""
-    model, expected = subject.build(case.model), oracle.run(case.model, case.prompt)
+    model = subject.build(case.model)
+    expected = model.truth.run(case.prompt)
     together = model.run(case.prompt).logits
     assert_conforms("logits", together, expected.logits, where=expected.real)
     for row in (0, case.prompt.batch - 1):
@@ -108,7 +104,7 @@ def test_a_4d_mask_is_obeyed(subject, case):
     visible = case.visible[:, start:]
     mask = call(subject.models.four_d_mask, model.module, visible, width, additive, into="mask")
     output = model.feed(prompt, start, cache, case.cache, attention_mask=mask)
-    expected = oracle.run(case.model, prompt, case.visible)
+    expected = model.truth.run(prompt, case.visible)
     assert_conforms("logits", output.logits, expected.logits[:, start:])
 
 
@@ -121,7 +117,7 @@ def test_packed_documents_stay_apart(subject, case):
     model.require("packed documents")
     logits = model.run(case.prompt, use_cache=False).logits
     document = (case.prompt.position_ids == 0).cumsum(1)
-    expected = oracle.run(case.model, case.prompt, documents=document)
+    expected = model.truth.run(case.prompt, documents=document)
     assert_conforms("first documents", logits, expected.logits, where=document == 1)
     assert_conforms("later documents", logits, expected.logits, where=document > 1)
 
@@ -132,7 +128,7 @@ def test_asking_for_more_changes_nothing(subject, case):
     """`use_cache`, `return_dict`, `logits_to_keep` and requests for attentions or hidden states
     leave the logits alone, and what is returned is what the model computed."""
     model, prompt, keep = subject.build(case.model), case.prompt, case.logits_to_keep
-    expected = oracle.run(case.model, prompt)
+    expected = model.truth.run(prompt)
     options = case.options
     if keep is None:
         kept, output = slice(None), model.run(prompt, **options)

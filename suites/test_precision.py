@@ -4,11 +4,7 @@ import torch
 from hypothesis import given
 
 from tconform.cases import passes
-from tconform.checking import oracle
-from tconform.checking.checks import each
-from tconform.checking.compare import assert_conforms, assert_equal
-from tconform.checking.traced import call
-from tconform.model.families import EVERY, ROTARY
+from tconform.testing import EVERY, ROTARY, assert_conforms, assert_equal, call, each
 
 
 @each(family=EVERY, narrowed_by=["autocast", "loading"], weight=0.7)
@@ -27,7 +23,7 @@ def test_far_positions_stay_exact(subject, case):
         output = call(subject.models.under_autocast, model.module, narrow, **inputs, into="output")
     else:
         output = model.run(prompt, use_cache=True)
-    expected = oracle.run(case.model, prompt)
+    expected = model.truth.run(prompt)
     held = call(subject.caches.stored, output.past_key_values, 0, prompt.length, 8, into="held")
     assert_conforms("keys", held["keys"], expected.keys[0][:, :, -8:].transpose(1, 2))
     assert_conforms("logits", output.logits[:, -8:], expected.logits[:, -8:])
@@ -40,7 +36,7 @@ def test_large_values_do_not_overflow(subject, case):
     """With padding and large scores or activations, real tokens keep finite and right logits, in
     one pass and over a cache. Norms, masks and softmax must leave room for that."""
     model, prompt, cut = subject.build(case.model), case.prompt, case.cut
-    expected = oracle.run(case.model, prompt)
+    expected = model.truth.run(prompt)
     logits = model.run(prompt).logits
     assert_equal(
         "real logits are finite", call(subject.models.all_finite, logits[expected.real]), True

@@ -5,21 +5,16 @@ from hypothesis import given
 from msgspec.structs import replace
 
 from tconform.cases import passes
-from tconform.cases.models import ATTENTIONS
-from tconform.checking import oracle
-from tconform.checking.checks import each
-from tconform.checking.compare import assert_conforms
-from tconform.checking.traced import call, where_offered
-from tconform.model.families import ROTARY
+from tconform.testing import ATTENTIONS, ROTARY, assert_conforms, call, each, where_offered
 
 
 def assert_follows_formula(subject, case):
     """The logits are the reference's in one pass, and again for a suffix fed over a cache."""
     model, prompt, cut = subject.build(case.model), case.prompt, case.cut
-    expected, prefix = oracle.run(case.model, prompt), prompt.columns(0, cut)
+    expected, prefix = model.truth.run(prompt), prompt.columns(0, cut)
     with where_offered("over a cache"):
         first = model.feed(prefix, 0, None, "default")
-        assert_conforms("prefix: logits", first.logits, oracle.run(case.model, prefix).logits)
+        assert_conforms("prefix: logits", first.logits, model.truth.run(prefix).logits)
         rest = model.feed(prompt, cut, first.past_key_values, "default")
         assert_conforms("suffix over a cache: logits", rest.logits, expected.logits[:, cut:])
         model.require("a readable cache")
@@ -36,8 +31,9 @@ def assert_follows_formula(subject, case):
 def test_shifting_positions_changes_nothing(subject, case):
     """Attention depends on the distance between positions alone (Su et al. 2021)."""
     positions = torch.arange(case.prompt.length) + torch.tensor(case.shifts)[:, None]
-    output = subject.build(case.model).run(case.prompt, position_ids=positions)
-    assert_conforms("logits", output.logits, oracle.run(case.model, case.prompt).logits)
+    model = subject.build(case.model)
+    output = model.run(case.prompt, position_ids=positions)
+    assert_conforms("logits", output.logits, model.truth.run(case.prompt).logits)
 
 
 @each(family=ROTARY, attention=ATTENTIONS, weight=0.4)
@@ -67,4 +63,4 @@ def test_earlier_calls_leave_no_trace(subject, case):
         model.run(replace(case.prompt, tokens=((1,) * length,)))
     again = model.run(case.prompt)
     assert_conforms("again, against the first time", again.logits, fresh.logits)
-    assert_conforms("again: logits", again.logits, oracle.run(case.model, case.prompt).logits)
+    assert_conforms("again: logits", again.logits, model.truth.run(case.prompt).logits)

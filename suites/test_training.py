@@ -4,13 +4,17 @@ from hypothesis import given
 from msgspec.structs import replace
 
 from tconform.cases import passes, training
-from tconform.cases.models import ATTENTIONS
-from tconform.checking import oracle
-from tconform.checking.checks import each
-from tconform.checking.compare import assert_at_least, assert_conforms
-from tconform.checking.traced import call, where_offered
-from tconform.model.families import EVERY, ROUTED
 from tconform.reference.decoder import balancing_loss
+from tconform.testing import (
+    ATTENTIONS,
+    EVERY,
+    ROUTED,
+    assert_at_least,
+    assert_conforms,
+    call,
+    each,
+    where_offered,
+)
 
 
 def train(subject, model, case):
@@ -41,7 +45,7 @@ def test_loss_and_gradients_equal_the_reference(subject, case):
     by `num_items_in_batch`, and the gradients are its derivatives (the docs of `forward`)."""
     model = subject.build(case.model)
     step = train(subject, model, case)
-    loss, gradients = oracle.train(case.model, case.prompt, case.label_ids, case.num_items_in_batch)
+    loss, gradients = model.truth.train(case.prompt, case.label_ids, case.num_items_in_batch)
     assert_conforms("loss", step["loss"], loss)
     for name, gradient in gradients.items():
         assert_gradient(model, name, step, gradient)
@@ -63,10 +67,10 @@ def test_checkpointing_changes_nothing(subject, case):
     lengths = call(subject.models.watch, model.module, into="passes")
     recomputed = train(subject, model, case)
 
-    oracle.run(case.model, case.prompt)  # for the tolerance
+    model.truth.run(case.prompt)  # for the tolerance
     assert_at_least("passes through the first layer", call(len, lengths), 2)
     assert_conforms("loss", recomputed["loss"], plain["loss"])
-    for name in oracle.weights(case.model):
+    for name in model.truth.weights():
         if not (case.frozen_embeddings and "embed" in name):
             assert_gradient(model, name, recomputed, plain.get(name))
 
@@ -76,7 +80,8 @@ def test_checkpointing_changes_nothing(subject, case):
 def test_the_balancing_loss_follows_its_paper(subject, case):
     """The router's logits are returned as they are, and the loss that spreads the real tokens over
     the experts is the Switch Transformer's (Fedus et al. 2021)."""
-    model, expected = subject.build(case.model), oracle.run(case.model, case.prompt)
+    model = subject.build(case.model)
+    expected = model.truth.run(case.prompt)
     output = model.run(case.prompt, output_router_logits=True)
     merits, real = expected.merits[0].flatten(end_dim=1), expected.real.flatten()
     assert_conforms("router logits", output.router_logits[0], merits, where=real)
@@ -89,7 +94,8 @@ def test_the_balancing_loss_follows_its_paper(subject, case):
 def test_a_replica_runs_like_the_model(subject, case):
     """A `DataParallel` replica has no parameters of its own, and gives the same logits (torch's
     docs of `DataParallel`). This needs no GPU."""
-    model, expected = subject.build(case.model), oracle.run(case.model, case.prompt)
+    model = subject.build(case.model)
+    expected = model.truth.run(case.prompt)
     inputs = model.inputs(case.prompt)
     replica = call(subject.models.replica_of, model.module, into="replica")
     assert_conforms(

@@ -10,9 +10,10 @@ import pytest
 from hypothesis import settings
 from packaging.version import Version
 
-from tconform.harness.index import Index
-from tconform.harness.overlays import release_folder
-from tconform.selftest.edits import Edit, edited_source
+from tconform.builds.index import Index
+from tconform.builds.overlays import release_folder
+from tconform.support.paths import ROOT
+from tools.edits import Edit, edited_source
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -44,8 +45,9 @@ class Run:
 
 @pytest.fixture(scope="session")
 def tconform_in():
-    def run(folder, *arguments, python=sys.executable, **environment):
-        command = [python, "-P", "-m", "tconform", *map(str, arguments)]
+    def run(folder, *arguments, python=sys.executable, module="tconform", **environment):
+        environment |= {"PYTHONPATH": str(ROOT)} if module == "tools" else {}
+        command = [python, "-P", "-m", module, *map(str, arguments)]
         done = subprocess.run(
             command,
             cwd=folder,

@@ -1,9 +1,16 @@
 """Made-up results of any size, whose messages try to be markup."""
 
-from tconform.harness.causes import compare_all
-from tconform.outcomes import ENDING, CaseResult, Outcome
-from tconform.protocol import Contrast, Function
-from tconform.results import CheckResult, Environment, Explanation, Results, SubjectResult, Suspect
+from tconform.results.grouping import compare_all
+from tconform.results.outcomes import ENDING, CaseResult, Outcome
+from tconform.results.schema import (
+    CheckResult,
+    Environment,
+    Explanation,
+    Results,
+    SubjectResult,
+    Suspect,
+)
+from tconform.running.protocol import Contrast, Function
 
 HOSTILE = (
     "KeyError: </script><img src=x onerror=\"document.title='owned'\"> `` [a](b) [bold]\x1b[2J\x00"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tconform.cases.draw import Draw, strategy
 from tconform.cases.models import tiny_model
 from tconform.cases.prompts import Case, Prompt, Rows, padded, plain_prompt, rich_prompt, tokens
-from tconform.model.description import Data, Model
+from tconform.models.description import Data, Description
 
 # default: whatever the model makes. trimmed: a dynamic cache that drops what a window has left.
 CacheKind = Literal["default", "legacy", "dynamic", "trimmed", "static", "sliding", "sink"]
@@ -87,6 +87,10 @@ class Operations(Case, frozen=True, kw_only=True):
     records_past: bool = False  # asked to keep enough to roll back past a window
 
     @property
+    def steps(self) -> list[tuple[str, Operation]]:
+        return [(f"step {n}, {op.name}", op) for n, op in enumerate(self.operations, start=1)]
+
+    @property
     def reach(self) -> int:
         held = self.prompt
         return max(held.length, *((held := op.applied_to(held)).length for op in self.operations))
@@ -128,13 +132,13 @@ class OverlongStream(Case, frozen=True, kw_only=True):
         return self.prompt.only([slot % self.prompt.length for slot in range(budget + self.beyond)])
 
 
-def _model_for(d: Draw, cache: str) -> Model:
+def _model_for(d: Draw, cache: str) -> Description:
     if cache == "sink":
         return tiny_model(d, window="none", scaled=False, rarity=12)
     return tiny_model(d, window="some layer" if cache in {"sliding", "trimmed"} else "any")
 
 
-def _cuts(d: Draw, model: Model, length: int) -> tuple[int, ...]:
+def _cuts(d: Draw, model: Description, length: int) -> tuple[int, ...]:
     cuts = [d.near(model.active_window, 1, length - 1)]
     while len(cuts) < 4 and (cut := cuts[-1] + d.pick((1, 1, 2, 3, 5))) < length:
         cuts.append(cut)

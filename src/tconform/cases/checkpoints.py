@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from tconform.cases.draw import DoesNotApply, Draw, strategy
 from tconform.cases.models import tiny_model, with_scaling
 from tconform.cases.prompts import Case, Prompt, tokens
-from tconform.model.config import config_for
-from tconform.model.description import Model
-from tconform.model.families import FAMILIES
+from tconform.models.config import config_for
+from tconform.models.description import Description
+from tconform.models.families import FAMILIES
 
 # Options that change the logits but no weight's shape, so they can be given late.
 LATE_OPTIONS = ("rope_scaling", "rope_theta", "rms_norm_eps", "hidden_act", "activation_function")
@@ -33,7 +33,7 @@ class Checkpoint(Case, frozen=True, kw_only=True):
 class LateOption(Case, frozen=True, kw_only=True):
     option: str
     route: Literal["override", "edit", "attribute", "reuse"]
-    earlier: Model | None = (
+    earlier: Description | None = (
         None  # if set, the late option is a null that switches off what this has
     )
 
@@ -57,7 +57,7 @@ def own_files(d: Draw) -> OwnFile:
     return OwnFile(model=tiny_model(d), prompt=prompt, text=d.fixed["config"].untouched)
 
 
-def _configured(d: Draw, *, scaled: bool) -> tuple[Model, Prompt]:
+def _configured(d: Draw, *, scaled: bool) -> tuple[Description, Prompt]:
     model = tiny_model(d, scaled=False, rarity=3)
     if scaled and model.rotary:
         model = with_scaling(d, model, d.pick((*FAMILIES[model.family].scalings, "default")))

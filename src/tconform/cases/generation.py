@@ -9,9 +9,9 @@ from tconform.cases.caches import CacheKind
 from tconform.cases.draw import DoesNotApply, Draw, strategy
 from tconform.cases.models import tiny_model, with_scaling
 from tconform.cases.prompts import PAD, Case, Prompt, padded, plain_prompt, tokens
-from tconform.model.description import Model
-from tconform.model.families import FAMILIES
-from tconform.model.rules import Rules
+from tconform.models.description import Description
+from tconform.models.families import FAMILIES
+from tconform.models.rules import Rules
 
 MODES = ("greedy", "sample", "beam", "assisted", "lookup", "contrastive", "chunked")
 # Without attention and positions, a model's next token depends on its last one alone.
@@ -27,7 +27,7 @@ class Generation(Case, frozen=True, kw_only=True):
     own_cache: bool = False  # passed as an object, not named
     warm: int = 0  # tokens of the prompt that the cache already holds
 
-    draft: Model | None = None
+    draft: Description | None = None
     draft_tokens: int = 0
     draft_schedule: str = "constant"
     draft_confidence: float = 0.0  # below which it stops guessing
@@ -55,6 +55,13 @@ class Generation(Case, frozen=True, kw_only=True):
     def copies(self) -> int:
         """Count the rows that the model runs for each row of the prompt."""
         return max(self.rules.num_beams, self.rules.num_return_sequences)
+
+    @property
+    def leaves_room_to_guess(self) -> bool:
+        """Tell whether there are enough new tokens, and no rule that could cut a guess short."""
+        rules = self.rules
+        plain = Rules(max_new_tokens=rules.max_new_tokens, pad_token_id=rules.pad_token_id)
+        return rules.max_new_tokens > 2 and rules == plain
 
     @property
     def reach(self) -> int:
@@ -112,7 +119,7 @@ def generations(d: Draw) -> Generation:
     return _with_history(d, _with_cache(d, mode, case))
 
 
-def _mode_fields(d: Draw, mode: str, model: Model, prompt: Prompt) -> dict[str, Any]:
+def _mode_fields(d: Draw, mode: str, model: Description, prompt: Prompt) -> dict[str, Any]:
     match mode:
         case "sample":
             return {"seed": d.between(0, 99)}
@@ -169,7 +176,7 @@ def _with_history(d: Draw, case: Generation) -> Generation:
     return replace(case, continued=can_continue and not case.rules.penalty_alpha and d.one_in(4))
 
 
-def _rules(d: Draw, mode: str, model: Model, prompt: Prompt) -> Rules:
+def _rules(d: Draw, mode: str, model: Description, prompt: Prompt) -> Rules:
     window = model.active_window
     crossing = window and window - prompt.length + 1  # this many new tokens go past the window
     if mode in {"assisted", "lookup"} and d.one_in(2):  # room for several rounds of guesses
@@ -289,5 +296,5 @@ def assisted_chains(d: Draw) -> Generation:
     )
 
 
-def with_opinions(model: Model, firmness: float) -> Model:
+def with_opinions(model: Description, firmness: float) -> Description:
     return replace(model, gains=(*MEMORYLESS, ("lm_head", firmness)))

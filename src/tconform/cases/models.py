@@ -6,9 +6,9 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from tconform.cases.draw import DoesNotApply, Draw
-from tconform.model.description import Model, Rope, RopeKind, RopeSpelling
-from tconform.model.families import FAMILIES, Family
-from tconform.model.reading import read
+from tconform.models.description import Description, Rope, RopeKind, RopeSpelling
+from tconform.models.families import FAMILIES, Family
+from tconform.models.reading import read
 
 ATTENTIONS = ("eager", "sdpa")
 # Where a check leaves it open. The default is sdpa wherever that exists, so no release is left out.
@@ -20,11 +20,13 @@ Window = Literal["any", "none", "some layer", "every layer"]
 
 def tiny_model(
     d: Draw, *, window: Window = "any", scaled: bool = True, rarity: int = 6, **pinned: Any
-) -> Model:
+) -> Description:
     """Draw a model of the check's family. Each option leaves its default one time in `rarity`.
 
     Old releases lack many options, so the suites that are not about them keep them rare.
     """
+    if d.fixed.get("family") not in FAMILIES:
+        raise ValueError(f"tiny_model needs @each(family=...) with some of {', '.join(FAMILIES)}")
     if d.fixed.get("config"):
         return _users_model(d, window, pinned)
     family = FAMILIES[d.fixed["family"]]
@@ -52,7 +54,7 @@ def tiny_model(
         fields |= {"head_dim": 8, "hidden": 8 * heads}
     if family.has("experts"):  # torch's grouped product takes rows of whole 16-byte blocks only
         fields |= {"head_dim": 8, "hidden": 8 * heads * (1 + own_head_dim), "mlp_width": 16}
-    model = Model(**fields | pinned)
+    model = Description(**fields | pinned)
     # The scalings that do not change within the lengths that cases reach.
     steady = [kind for kind in family.scalings if kind != "longrope"]
     if scaled and steady and d.one_in(rarity):
@@ -60,7 +62,7 @@ def tiny_model(
     return model
 
 
-def _users_model(d: Draw, window: Window, pinned: dict[str, Any]) -> Model:
+def _users_model(d: Draw, window: Window, pinned: dict[str, Any]) -> Description:
     """Return the user's model with new weights, changed only where the check cannot do without."""
     shrunk = d.fixed["config"].shrunk
     model = replace(read(json.loads(shrunk)), source=shrunk)
@@ -96,7 +98,9 @@ def _window(d: Draw, family: Family, layers: int, wanted: Window) -> dict[str, A
     return fields
 
 
-def with_scaling(d: Draw, model: Model, kind: RopeKind, *, plain: bool = False) -> Model:
+def with_scaling(
+    d: Draw, model: Description, kind: RopeKind, *, plain: bool = False
+) -> Description:
     """Give the model this RoPE scaling: in its usual form if `plain`, else in any documented."""
     family = FAMILIES[model.family]
     if model.source:

@@ -10,8 +10,8 @@ from torch import Tensor
 from tconform.cases.draw import Draw, strategy
 from tconform.cases.models import tiny_model, with_scaling
 from tconform.cases.prompts import Case, Prompt, Rows, padded, plain_prompt, rich_prompt, tokens
-from tconform.model.description import Model
-from tconform.model.families import FAMILIES
+from tconform.models.description import Description
+from tconform.models.families import FAMILIES
 
 
 class Shift(Case, frozen=True, kw_only=True):
@@ -140,7 +140,7 @@ def repeated_passes(d: Draw) -> Calls:
     return Calls(model=model, prompt=prompt, earlier_lengths=earlier)
 
 
-def _scaled_model(d: Draw) -> Model:
+def _scaled_model(d: Draw) -> Description:
     model = tiny_model(d, scaled=False, window="none", rarity=10, layers=d.pick((1, 1, 2)))
     return with_scaling(d, model, d.fixed["scaling"])
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from tconform.cases.draw import Draw
-from tconform.model.description import Data, Model
+from tconform.models.description import Data, Description
 
 Rows = tuple[tuple[int, ...], ...]
 PAD = 0  # no prompt has it as a real token
@@ -34,14 +34,15 @@ class Prompt(Data, frozen=True, kw_only=True):
         return self.mask or ((1,) * self.length,) * self.batch
 
     @property
+    def counts_real_tokens(self) -> bool:
+        """Tell whether the positions, if there are any, simply count the real tokens."""
+        return self.positions in {None, self.with_positions().positions}
+
+    @property
     def is_plain(self) -> bool:
         """Tell whether the ids alone say it all."""
         unpadded = all(map(all, self.full_mask))
-        return (
-            unpadded
-            and not self.embeds
-            and self.positions in {None, self.with_positions().positions}
-        )
+        return unpadded and not self.embeds and self.counts_real_tokens
 
     @property
     def ids(self) -> Tensor:
@@ -101,9 +102,9 @@ class Prompt(Data, frozen=True, kw_only=True):
 
 
 class Case(Data, frozen=True, kw_only=True, tag=True, tag_field="case"):
-    """A model and a prompt: what every case has."""
+    """A model and a prompt: what most cases have."""
 
-    model: Model
+    model: Description
     prompt: Prompt
 
     @property
@@ -123,7 +124,7 @@ class Case(Data, frozen=True, kw_only=True, tag=True, tag_field="case"):
         }
 
 
-def tokens(d: Draw, model: Model, batch: int, length: int) -> Rows:
+def tokens(d: Draw, model: Description, batch: int, length: int) -> Rows:
     noise = d.noise()
     return tuple(
         tuple(noise.randrange(1, model.vocab - 1) for _ in range(length)) for _ in range(batch)
@@ -131,7 +132,7 @@ def tokens(d: Draw, model: Model, batch: int, length: int) -> Rows:
 
 
 def plain_prompt(
-    d: Draw, model: Model, *, batch: int | None = None, shortest: int = 1, longest: int = 10
+    d: Draw, model: Description, *, batch: int | None = None, shortest: int = 1, longest: int = 10
 ) -> Prompt:
     """Draw unpadded rows whose length leans toward the model's window."""
     length = d.near(model.active_window, shortest, longest)
@@ -158,7 +159,10 @@ def padded(d: Draw, prompt: Prompt, side: str) -> Prompt:
 
 
 def rich_prompt(
-    d: Draw, model: Model, sides: Sequence[str] = ("left", "left", "right", "holes"), **shape: int
+    d: Draw,
+    model: Description,
+    sides: Sequence[str] = ("left", "left", "right", "holes"),
+    **shape: int,
 ) -> Prompt:
     """Draw a prompt that may have padding, positions and embeddings all at once."""
     prompt = plain_prompt(d, model, **shape)

@@ -9,7 +9,7 @@ from torch import Tensor
 from tconform.cases.draw import Draw, strategy
 from tconform.cases.models import tiny_model
 from tconform.cases.prompts import Case, Rows, rich_prompt
-from tconform.model.families import FAMILIES
+from tconform.models.families import FAMILIES
 from tconform.reference.decoder import IGNORED_LABEL
 
 DROPOUTS = ("attention_dropout", "residual_dropout", "layer_dropout")

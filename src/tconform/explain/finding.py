@@ -1,25 +1,24 @@
 """Explain one failure, with the help of a build that does not have it if there is one."""
 
-import json
 import re
 import textwrap
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tconform import ledger
-from tconform.cases import encoding
-from tconform.cases.prompts import Case
-from tconform.checking import sampling
 from tconform.explain import suspects
 from tconform.explain.words import describe
-from tconform.harness.catalog import Cases
-from tconform.harness.diff import seen_after, signature
-from tconform.harness.worker import Worker
-from tconform.model.traits import traits
-from tconform.outcomes import ENDING, CaseResult, Outcome
-from tconform.protocol import Contrast, Function, Observed
-from tconform.results import SIGNATURE, Difference, Explanation, Suspect
+from tconform.models.traits import traits
+from tconform.results import ledger
+from tconform.results.diff import differences, is_as_before, seen_after, signature
+from tconform.results.outcomes import ENDING, CaseResult, Outcome
+from tconform.results.schema import SIGNATURE, Contrast, Difference, Explanation, Function, Suspect
+from tconform.running.cases import Cases, as_json
+from tconform.running.catalog import imported
+from tconform.running.client import Worker
+from tconform.running.protocol import Observed
+from tconform.testing import sampling
+from tconform.testing.checks import Check
 
 SHRINK_ATTEMPTS = 70
 
@@ -33,33 +32,33 @@ class Investigation:
     issue: str | None = None  # with no good build, this keeps shrinking from another known issue
 
     def explain(self) -> Explanation:
-        found, check = self.found, self.cases.check(self.found.check)
-        attempts = 0 if found.now.is_hang else SHRINK_ATTEMPTS
-        comparisons: dict[Case, str] = {}
+        found, check = self.found, self._check
+        comparisons: dict[str, str] = {}
 
-        def shows(case: Case) -> bool:
-            if comparison := self._comparison_showing(encoding.to_json(case)):
-                comparisons[case] = comparison
-            return case in comparisons
+        def shows(choices: str) -> bool:
+            if comparison := self._comparison_showing(choices):
+                comparisons[choices] = comparison
+            return choices in comparisons
 
-        case = sampling.shrink(check, self.cases.seed, found.number, shows, attempts)
-        text, comparison = encoding.to_json(case), comparisons.get(case, found.comparison)
-        on_good = self.good.observe(check.id, text, comparison) if self.good else None
+        original = self.cases.nth(found.check, found.number).choices
+        text = sampling.shrink(check, original, shows, 0 if found.now.is_hang else SHRINK_ATTEMPTS)
+        case, comparison = self._case(text), comparisons.get(text, found.comparison)
+        on_good = self.good.observe(found.check, text, comparison) if self.good else None
         on_bad = (
             Observed(CaseResult([], found.now))
             if found.now.is_hang
-            else self.bad.observe(check.id, text, comparison, _complaint(on_good, comparison))
+            else self.bad.observe(found.check, text, comparison, _complaint(on_good, comparison))
         )
-        failure, words = self._outcome(on_bad.result, comparison), describe(case, json.loads(text))
-        # A build that lacks the feature, or died, has not got as far as writing the script.
-        wrote = (
-            on_good
-            if on_good and (failure.status == "unsupported" or not on_bad.script)
-            else on_bad
-        )
+        failure, words = self._outcome(on_bad.result, comparison), describe(case)
+        if on_good and found.kind == "differs":
+            failure = self._differing(on_good.result, on_bad.result).get(comparison, found.now)
+        # A build that lacks the feature or died has not got as far as writing the script. Where
+        # two builds differ, the script expects the values of the good one.
+        bad_cannot = failure.status == "unsupported" or found.kind == "differs" or not on_bad.script
+        wrote = on_good if on_good and bad_cannot else on_bad
         return Explanation(
-            check=check.id,
-            case=text,
+            check=found.check,
+            case=as_json(case),
             words=words,
             comparison=comparison,
             failure=failure,
@@ -71,6 +70,17 @@ class Investigation:
             else [],
         )
 
+    @property
+    def _check(self) -> Check:
+        return imported(self.cases.catalog.checks[self.found.check])
+
+    def _case(self, choices: str) -> object:
+        return sampling.case_of(sampling.replay(self._check, choices))
+
+    def _differing(self, before: CaseResult, after: CaseResult) -> dict[str, Outcome]:
+        found = differences(self.found.check, {0: before}, {0: after})
+        return {d.comparison: d.now for d in found if d.kind == "differs"}
+
     def _outcome(self, result: CaseResult, comparison: str) -> Outcome:
         return seen_after(self.found.was, result.outcome_of(comparison))
 
@@ -81,6 +91,10 @@ class Investigation:
         """
         found = self.found
         (result,) = self.bad.run(found.check, [case])
+        if self.good and found.kind == "differs":
+            differing = self._differing(self.good.run(found.check, [case])[0], result).items()
+            least = min(found.now.error / 2, 10 * found.now.tolerance)
+            return next((name for name, outcome in differing if outcome.error >= least), None)
         outcomes = (seen_after(found.was, outcome) for outcome in result.outcomes)
         alike = [o for o in outcomes if signature(o) == signature(found.now)]
         if found.now.status == "wrong":  # and not barely so, which a reproducer might miss
@@ -91,7 +105,7 @@ class Investigation:
                 if _shape(o.comparison) == _shape(found.comparison) and o.error >= least
             ]
         if self.issue:
-            where = (self.bad.subject.build.version, found.check, traits(encoding.from_json(case)))
+            where = (self.bad.subject.build.version, found.check, traits(self._case(case)))
             issues = ((outcome, ledger.explanation(*where, outcome)) for outcome in alike)
             alike = [outcome for outcome, issue in issues if issue and issue.title == self.issue]
         if not alike or not self.good:
@@ -104,8 +118,7 @@ class Investigation:
             names = [*missed, ENDING] if outcome.comparison == ENDING else [outcome.comparison]
             for name in names[: len(missed) or 1]:
                 was = self._outcome(before, name)
-                differs = signature(was) != signature(outcome) or outcome.is_worse_than(was)
-                if differs and signature(was) == signature(found.was):
+                if not is_as_before(was, outcome) and signature(was) == signature(found.was):
                     return name
         return None
 
@@ -166,7 +179,7 @@ def _departure(on_bad: Observed, on_good: Observed | None, failure: Outcome) -> 
 
 
 def _said(outcome: Outcome) -> str:
-    return outcome.detail if outcome.status == "wrong" else f"ends with {outcome.detail}"
+    return outcome.detail if outcome.status in {"wrong", "pass"} else f"ends with {outcome.detail}"
 
 
 def _shape(comparison: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from tconform.syntax import parse
+from tconform.support.syntax import parse
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 

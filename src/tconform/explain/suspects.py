@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tconform.explain.sources import Source, changed_lines, functions_in, unified_diff
-from tconform.outcomes import Outcome
-from tconform.protocol import Function, Observed
-from tconform.results import Suspect
+from tconform.results.diff import is_as_before
+from tconform.results.outcomes import Outcome
+from tconform.results.schema import Function, Suspect
+from tconform.running.protocol import Observed
 
 MOST_TRIED = 60
 MOST_SHOWN = 15
@@ -51,7 +52,7 @@ def rank(
 
 def _evidence(candidate: _Candidate, was: Outcome, now: Outcome) -> tuple[int, str]:
     swapped, function = candidate.with_good_code, candidate.function
-    if swapped and swapped.status == was.status != "crash" and not swapped.is_worse_than(was):
+    if swapped and was.status != "crash" and is_as_before(was, swapped):
         return 0, "with its old code, the case does as it did before"
     if swapped and swapped.status == "wrong" and abs(swapped.error - now.error) > swapped.tolerance:
         return 1, "its old code changes the result"

@@ -4,17 +4,19 @@ import json
 from typing import Any
 
 from tconform.cases.prompts import Case
-from tconform.model.config import config_for
-from tconform.model.description import Model
-from tconform.model.families import FAMILIES
+from tconform.models.config import config_for
+from tconform.models.families import FAMILIES
+from tconform.models.spec import Model, ModelSpec
+from tconform.running.cases import as_json
 
 _SIZES = {"vocab_size", "num_hidden_layers", "hidden_size", "intermediate_size", "ffn_dim"}
 _SIZES |= {"num_attention_heads", "num_key_value_heads", "max_position_embeddings"}
 
 
-def describe(case: Case, fields: dict[str, Any]) -> str:
-    """`fields` is the case as JSON has it, with only what is not at its default."""
-    prompt = case.prompt
+def describe(case: object) -> str:
+    if not isinstance(case, Case):
+        return f"Case: {case!r:.600}."
+    prompt, fields = case.prompt, json.loads(as_json(case))  # with only what is not at its default
     extras = [
         f"{name} {_plain(value)}" for name, value in fields["prompt"].items() if name != "tokens"
     ]
@@ -36,6 +38,8 @@ def describe(case: Case, fields: dict[str, Any]) -> str:
 
 
 def _model(model: Model) -> str:
+    if isinstance(model, ModelSpec):
+        return f"{model.model_type} with {model.attention} attention"
     shared = f" over {model.kv_heads} for keys and values" * (model.kv_heads != model.heads)
     options = {k: v for k, v in config_for(model).items() if k not in _SIZES and v is not None}
     if model.max_positions < 16:

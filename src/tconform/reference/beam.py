@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from tconform.model.rules import Rules
-from tconform.reference.decoding import Decoded, Extend, Step
-from tconform.reference.scoring import History, NearTie, Referee, scores_for
+from tconform.models.rules import Rules
+from tconform.reference.decoding import Decoded, DecodingStep, Extend
+from tconform.reference.scoring import NearTie, Prefix, Referee, scores_for
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Search:
 
 
 def beam_search(
-    extend: Extend, prompts: Sequence[History], rules: Rules, referee: Referee
+    extend: Extend, prompts: Sequence[Prefix], rules: Rules, referee: Referee
 ) -> Decoded:
     width = rules.num_beams
     searches = [Search(rules, referee, [Beam()] * width) for _ in prompts]
@@ -95,7 +95,7 @@ def beam_search(
                 if live[index]:
                     history = replace(prompts[row], new=new[index])
                     scores[index] = scores_for(scores[index], history, rules, referee)
-            decoded.steps.append(Step(logits, scores, torch.tensor(live), done.hidden[-1][:, -1]))
+            decoded.steps.append(DecodingStep(logits, scores, torch.tensor(live), done.last_state))
             for search, own_scores in zip(searches, scores.split(width), strict=True):
                 if not search.done:
                     search.advance(own_scores)

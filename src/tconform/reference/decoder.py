@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from msgspec.structs import replace
 from torch import Tensor
 
-from tconform.model.description import Model
-from tconform.model.families import FAMILIES
+from tconform.models.description import Description
+from tconform.models.families import FAMILIES
 from tconform.reference import rope
 from tconform.reference.weights import seeded_weight
 
@@ -41,6 +41,10 @@ class Pass:
     routing_margin: float = math.inf  # how near any real token came to choosing another expert
     kink_margin: float = math.inf  # and to the kink of a ReLU, where the gradient jumps
 
+    @property
+    def last_state(self) -> Tensor | None:
+        return self.hidden[-1][:, -1] if self.hidden else None
+
 
 class Decoder:
     """The reference model. It has no cache: every call sees a whole sequence.
@@ -49,7 +53,9 @@ class Decoder:
     angles in float32. `training` tracks gradients and applies those dropouts that are certain.
     """
 
-    def __init__(self, model: Model, dtype: torch.dtype = torch.float64, *, training: bool = False):
+    def __init__(
+        self, model: Description, dtype: torch.dtype = torch.float64, *, training: bool = False
+    ):
         self.model, self.dtype, self.training = model, dtype, training
         self.wide = torch.promote_types(dtype, torch.float32)
         self.names = FAMILIES[model.family].layout

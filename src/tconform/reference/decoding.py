@@ -7,27 +7,27 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from tconform.model.rules import Rules
+from tconform.models.rules import Rules
 from tconform.reference.decoder import Pass
-from tconform.reference.scoring import History, NearTie, Referee, scores_for
+from tconform.reference.scoring import NearTie, Prefix, Referee, scores_for
 
 # Runs the model on the prompts of the given rows, each followed by its new tokens.
 Extend = Callable[[Sequence[int], Sequence[Sequence[int]]], Pass]
 
 
 @dataclass
-class Step:
+class DecodingStep:
     logits: Tensor
     scores: Tensor
     live: Tensor  # the rows that had not finished; the others' scores mean nothing
-    state: Tensor  # what the head was given
+    state: Tensor | None  # what the head was given, if that is known
 
 
 @dataclass
 class Decoded:
     """What decoding gives, up to the first near tie."""
 
-    steps: list[Step] = field(default_factory=list)
+    steps: list[DecodingStep] = field(default_factory=list)
     tokens: list[list[int]] = field(default_factory=list)  # each row's, without padding
     complete: bool = False
     token_scores: list[list[float]] = field(default_factory=list)  # as log-probabilities
@@ -36,7 +36,7 @@ class Decoded:
 
 def decode(
     extend: Extend,
-    prompts: Sequence[History],
+    prompts: Sequence[Prefix],
     rules: Rules,
     referee: Referee,
     clocks: Callable[[torch.Size], Tensor],
@@ -55,7 +55,7 @@ def decode(
                 if live[index]:
                     history = replace(prompts[row], new=decoded.tokens[index])
                     scores[index] = scores_for(logits[index], history, rules, referee)
-            decoded.steps.append(Step(logits, scores, torch.tensor(live), done.hidden[-1][:, -1]))
+            decoded.steps.append(DecodingStep(logits, scores, torch.tensor(live), done.last_state))
 
             # The first of independent exponential clocks to ring is a draw from their rates.
             merit = scores - clocks(scores.shape).log() if rules.do_sample else scores

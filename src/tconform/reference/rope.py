@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from tconform.model.description import Model, Rope
+from tconform.models.description import Description, Rope
 
 
 def rotate(vectors: Tensor, turn: tuple[Tensor, Tensor]) -> Tensor:
@@ -15,7 +15,7 @@ def rotate(vectors: Tensor, turn: tuple[Tensor, Tensor]) -> Tensor:
     return torch.cat([x * cos - y * sin, x * sin + y * cos, unturned], dim=-1)
 
 
-def turns(model: Model, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def turns(model: Description, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """Return the cosine and sine for each position and plane, shaped to broadcast over heads."""
     wide = torch.promote_types(dtype, torch.float32)
     speeds = frequencies(model, length=int(positions.max()) + 1).to(wide)
@@ -24,7 +24,7 @@ def turns(model: Model, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, 
     return (gain * angles.cos()).to(dtype), (gain * angles.sin()).to(dtype)
 
 
-def frequencies(model: Model, length: int) -> Tensor:
+def frequencies(model: Description, length: int) -> Tensor:
     """Return each plane's radians per position, for a sequence of this length."""
     rope, theta, d = model.rope, model.theta, 2 * model.planes
     exponents = -torch.arange(0, d, 2, dtype=torch.float64) / d
@@ -53,7 +53,7 @@ def frequencies(model: Model, length: int) -> Tensor:
             return plain / torch.tensor(factors, dtype=torch.float64)
 
 
-def amplitude(model: Model) -> float:
+def amplitude(model: Description) -> float:
     """Return the factor on queries and keys that sharpens attention in a stretched context."""
     rope = model.rope
     if rope is None or rope.kind not in {"yarn", "longrope"}:
@@ -68,11 +68,11 @@ def amplitude(model: Model) -> float:
     return 1 + 0.1 * log_factor
 
 
-def _factor(model: Model, rope: Rope) -> float:
+def _factor(model: Description, rope: Rope) -> float:
     return rope.factor or model.max_positions / model.trained_length
 
 
-def _yarn_ramp(model: Model, rope: Rope) -> Tensor:
+def _yarn_ramp(model: Description, rope: Rope) -> Tensor:
     """Return how far each plane is interpolated (Peng et al. 2023, "YaRN").
 
     The paper's ramp is linear in a plane's revolutions. Checkpoints were trained with one that is

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tconform.model.rules import Rules
+from tconform.models.rules import Rules
 
 
 class NearTie(Exception):
@@ -36,7 +36,7 @@ class Referee:
 
 
 @dataclass(frozen=True)
-class History:
+class Prefix:
     prompt: Sequence[int]  # as `generate` was given it; empty for embeddings alone
     padding: int
     row: int
@@ -47,7 +47,7 @@ class History:
         return len(tokens) <= len(whole) and whole[len(whole) - len(tokens) :] == list(tokens)
 
 
-def scores_for(logits: Tensor, history: History, rules: Rules, referee: Referee) -> Tensor:
+def scores_for(logits: Tensor, history: Prefix, rules: Rules, referee: Referee) -> Tensor:
     scores = _constrained(_penalised(logits, history, rules), history, rules)
     if not scores.isfinite().any():
         raise NearTie  # every token is banned, so all are tied
@@ -56,7 +56,7 @@ def scores_for(logits: Tensor, history: History, rules: Rules, referee: Referee)
     return scores.log_softmax(-1) if rules.renormalize_logits else scores
 
 
-def _penalised(logits: Tensor, history: History, rules: Rules) -> Tensor:
+def _penalised(logits: Tensor, history: Prefix, rules: Rules) -> Tensor:
     scores = logits.clone()
     for sequence, bias in rules.sequence_bias:
         if history.ends_with(sequence[:-1]):
@@ -72,7 +72,7 @@ def _penalised(logits: Tensor, history: History, rules: Rules) -> Tensor:
     return scores
 
 
-def _constrained(scores: Tensor, history: History, rules: Rules) -> Tensor:
+def _constrained(scores: Tensor, history: Prefix, rules: Rules) -> Tensor:
     step, whole = len(history.new), [*history.prompt, *history.new]
     banned = [list(words) for words in rules.bad_words_ids]
     for source, size in [

@@ -4,8 +4,9 @@ import hashlib
 import re
 from collections import Counter
 
-from tconform.outcomes import Outcome
-from tconform.results import Cause, Explanation, Results, SubjectResult
+from tconform.results.check_id import parse_id
+from tconform.results.outcomes import Outcome
+from tconform.results.schema import Cause, Explanation, Results, SubjectResult
 
 STATUSES = ("pass", "wrong", "crash", "inert", "unsupported", "error")
 _UNPRINTABLE = re.compile(
@@ -55,7 +56,12 @@ def heading(cause: Cause) -> str:
     """Say what kind of change it is: `regressed (pass -> crash)`."""
     example = cause.example
     note = ", accepted" if cause.accepted else ", not confirmed" if cause.unconfirmed else ""
-    return f"{cause.kind} ({example.was.status} -> {example.now.status}{note})"
+    statuses = (
+        "other values"
+        if cause.kind == "differs"
+        else f"{example.was.status} -> {example.now.status}"
+    )
+    return f"{cause.kind} ({statuses}{note})"
 
 
 def symptom(cause: Cause) -> str:
@@ -64,7 +70,7 @@ def symptom(cause: Cause) -> str:
 
 
 def said(outcome: Outcome) -> str:
-    if outcome.status == "wrong":
+    if outcome.status == "wrong" or (outcome.recorded and outcome.detail):
         return f"{outcome.comparison} {outcome.detail}"
     if outcome.status == "pass" and not outcome.is_refusal:
         return f"{outcome.comparison}: error {outcome.error:.1e} of {outcome.tolerance:.1e} allowed"
@@ -72,7 +78,7 @@ def said(outcome: Outcome) -> str:
 
 
 def families(cause: Cause) -> str:
-    return ", ".join(sorted({re.split(r"[\[\]-]", check)[1] for check in cause.checks}))
+    return ", ".join(sorted({parse_id(check).family for check in cause.checks}))
 
 
 def status_counts(subject: SubjectResult) -> Counter[str]:

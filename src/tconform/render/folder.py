@@ -5,10 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from tconform.errors import Unusable
-from tconform.files import write_whole
 from tconform.render import common, html, junit, markdown
-from tconform.results import SIGNATURE, Results
+from tconform.results.schema import SIGNATURE, Results
+from tconform.support.errors import Unusable
+from tconform.support.files import write_whole
 
 NAMES = ("results.json", "index.html", "summary.md", "junit.xml")
 

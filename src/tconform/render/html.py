@@ -8,7 +8,7 @@ import jinja2
 import msgspec
 
 from tconform.render import common, markdown
-from tconform.results import SIGNATURE, CheckResult, Explanation, Results, SubjectResult
+from tconform.results.schema import SIGNATURE, CheckResult, Explanation, Results, SubjectResult
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),

@@ -2,9 +2,9 @@
 
 from xml.etree import ElementTree
 
-from tconform.outcomes import FAILURES
 from tconform.render import common
-from tconform.results import SIGNATURE, CheckResult, Results
+from tconform.results.outcomes import FAILURES
+from tconform.results.schema import SIGNATURE, CheckResult, Results
 
 COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -13,17 +13,17 @@ def junit(results: Results) -> bytes:
     root = ElementTree.Element("testsuites", name=SIGNATURE)
     for subject in results.subjects:
         suite = ElementTree.SubElement(root, "testsuite", name=common.printable(subject.label))
+        here = (subject.name, subject.device, subject.dtype)
         blocked = {
-            change.check
-            for change in results.changes
-            if change.blocking
-            and (change.after, change.device, change.dtype)
-            == (subject.name, subject.device, subject.dtype)
+            check: common.symptom(cause)
+            for cause in results.causes
+            if cause.blocking and (cause.after, cause.device, cause.dtype) == here
+            for check in cause.checks
         }
         if subject.problem:
             _add(suite, "import", ("error", subject.problem))
         for check in subject.checks:
-            _add(suite, check.id, _verdict(check, check.id in blocked, results.command))
+            _add(suite, check.id, _verdict(check, blocked.get(check.id), results.command))
     _add_verdict(root, results)
     xml: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
     return xml
@@ -47,19 +47,16 @@ def _add_verdict(root: ElementTree.Element, results: Results) -> None:
             ElementTree.SubElement(properties, "property", name=name, value=common.printable(value))
 
 
-def _verdict(check: CheckResult, blocked: bool, command: str) -> tuple[str, str] | None:
-    if check.status == "pass" and not blocked:
-        return None
-    outcomes = [outcome for case in check.cases.values() for outcome in case.outcomes]
-    if check.status == "pass":  # it blocks for what it now lacks or refuses
-        telling = (o for o in outcomes if o.status == "unsupported" or o.is_refusal)
-    else:
-        telling = (o for o in outcomes if o.status == check.status)
-    message = common.said(next(telling))
+def _verdict(check: CheckResult, blocked: str | None, command: str) -> tuple[str, str] | None:
+    """`blocked` is the symptom of the cause that the check blocks for, if it does."""
+    if check.status == "pass":
+        return None if blocked is None else ("failure", blocked)
+    outcomes = (outcome for case in check.cases.values() for outcome in case.outcomes)
+    message = common.said(next(o for o in outcomes if o.status == check.status))
     if check.status == "error":
         return "error", message
     # A gate's tests fail only where the gate blocks.
-    fails = blocked or (check.status in FAILURES and command != "gate")
+    fails = blocked is not None or (check.status in FAILURES and command != "gate")
     return "failure" if fails else "skipped", "; ".join([message, *check.issues])
 
 

@@ -4,7 +4,8 @@ import re
 from itertools import groupby
 
 from tconform.render import common
-from tconform.results import SIGNATURE, Answer, Bisected, Cause, Explanation, Results, Stage
+from tconform.results.check_id import parse_id
+from tconform.results.schema import SIGNATURE, Answer, Bisected, Cause, Explanation, Results, Stage
 
 COMMENT_LIMIT = 60_000  # GitHub takes 65,536 characters in a comment
 MOST_DIFF_LINES = 60
@@ -89,10 +90,12 @@ def invariants(checks: list[tuple[str, str]]) -> str:
         "Generated from the docstrings in `suites/` by `tconform checks --family all --markdown`.\n"
         "A check is an invariant at fixed parameters; its id is `suite/invariant[parameters]`.",
     ]
-    for suite, in_suite in groupby(checks, lambda check: check[0].partition("/")[0]):
+    for suite, in_suite in groupby(checks, lambda check: parse_id(check[0]).suite):
         blocks.append(f"## {suite}")
-        for (name, promise), alike in groupby(in_suite, lambda c: (c[0].partition("[")[0], c[1])):
-            parameters = [check[:-1].partition("[")[2].split("-") for check, _ in alike]
+        for (name, promise), alike in groupby(in_suite, lambda c: (parse_id(c[0]).invariant, c[1])):
+            parameters = [
+                (c.family, *c.parameters) for c in (parse_id(check) for check, _ in alike)
+            ]
             axes = " by ".join(
                 ", ".join(dict.fromkeys(axis)) for axis in zip(*parameters, strict=True)
             )

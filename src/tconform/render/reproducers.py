@@ -4,7 +4,7 @@ import re
 
 from tconform.render.common import said
 from tconform.render.markdown import code
-from tconform.results import SIGNATURE, Explanation, Results
+from tconform.results.schema import SIGNATURE, Explanation, Results
 
 
 def name_for(title: str) -> str:

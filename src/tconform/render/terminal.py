@@ -11,11 +11,16 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from tconform.protocol import Received
 from tconform.render import common, markdown
-from tconform.results import Cause, Explanation, Results, SubjectResult
+from tconform.results.schema import Cause, Explanation, Results, SubjectResult
 
-COLOURS = {"regressed": "red", "removed": "red", "changed": "yellow", "fixed": "green"}
+COLOURS = {
+    "regressed": "red",
+    "removed": "red",
+    "differs": "red",
+    "changed": "yellow",
+    "fixed": "green",
+}
 MOST_LISTED = 8
 LOG_EVERY = 15  # seconds between lines of progress where there is no terminal to draw in
 
@@ -63,27 +68,6 @@ def show(results: Results, out: Path) -> None:
     say(results.verdict, "bold")
     if results.answer:
         say(f"\n{markdown.answer(results.answer)}")
-
-
-def show_traces(traces: dict[str, Received]) -> None:
-    names = sorted(
-        {name: 0 for trace in traces.values() for name in trace.arguments},
-        key=lambda name: name.startswith("decode"),
-    )
-    table = Table("* differs", *map(common.printable, traces), box=None)
-    for name in names:
-        cells = [trace.arguments.get(name, "-") for trace in traces.values()]
-        differs = len(set(cells)) > 1
-        table.add_row(
-            *map(common.printable, ["* " * differs + name, *cells]),
-            style="bold" if differs else None,
-        )
-    Console(
-        markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 10**4
-    ).print(table)
-    for name, trace in traces.items():
-        if trace.ending.status != "pass":
-            say(f"{name}: {trace.ending.status}: {common.said(trace.ending)}")
 
 
 def show_explanation(explanation: Explanation, indent: str = "") -> None:

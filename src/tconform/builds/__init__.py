@@ -1,0 +1,1 @@
+"""From what a user types to a verified folder that holds transformers."""

@@ -1,0 +1,73 @@
+"""What a candidate changed in its baseline's files, and which families that can affect."""
+
+import re
+import sys
+import warnings
+from collections.abc import Iterable
+
+from tconform.builds.build import Build
+from tconform.support import cache
+from tconform.support.errors import presentable
+
+_OTHER_MODEL = re.compile(rb"(?:from \.\.|\bmodels\.)(\w+)|from \.\. import (\w+)")
+
+
+def changed_files(baseline: Build, candidate: Build) -> list[str]:
+    """List the files that were edited, added or deleted."""
+    return sorted({path for path, _ in baseline.files.items() ^ candidate.files.items()})
+
+
+def affected(families: Iterable[str], baseline: Build, candidate: Build) -> list[str]:
+    """List the families that may run changed code: all of them, if that is shared code."""
+    owners = {owner(path) for path in changed_files(baseline, candidate)}
+    if None in owners or baseline.packages != candidate.packages:
+        return list(families)
+    return [family for family in families if owners & _models_used_by(family, candidate)]
+
+
+def uncompilable(baseline: Build, candidate: Build) -> list[str]:
+    """Say where each changed module fails to compile, unless the baseline's does too."""
+    modules = [p for p in changed_files(baseline, candidate) if p.endswith(".py")]
+    file = cache.cache_folder("bytecode") / f"{sys.implementation.cache_tag}.sound"
+    sound = cache.load(file, set[str]) or set()
+    problems, known = [], len(sound)
+    for path in modules:
+        if path not in candidate.files or candidate.files[path] in sound:
+            continue
+        if not (problem := _syntax_error(candidate, path)):
+            sound.add(candidate.files[path])
+        elif path not in baseline.files or not _syntax_error(baseline, path):
+            problems.append(presentable(f"{path}: {problem}"))
+    if len(sound) > known:
+        cache.save(file, sound)
+    return problems
+
+
+def _syntax_error(build: Build, path: str) -> str | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile((build.package / path).read_bytes(), path, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError) as problem:
+        return f"{type(problem).__name__}: {problem}"
+    return None
+
+
+def owner(path: str) -> str | None:
+    """Name the model in whose folder a file lies; None for code that all models share."""
+    match path.split("/"):
+        case ["models", model, _, *_] if model != "auto":
+            return model
+    return None
+
+
+def _models_used_by(model: str, build: Build) -> set[str]:
+    """Follow a model's imports to the other models' folders."""
+    used, waiting = set(), [model]
+    while waiting:
+        used.add(name := waiting.pop())
+        for file in build.package.glob(f"models/{name}/*.py"):
+            # Modular files are templates from which the modules that run are generated.
+            if not file.name.startswith(("modular_", "convert_")):
+                found = _OTHER_MODEL.findall(file.read_bytes())
+                waiting += {b"".join(parts).decode() for parts in found} - used - {"auto"}
+    return used

@@ -1,0 +1,39 @@
+"""Run the programs that the harness relies on."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from tconform.support.errors import Unusable, presentable
+
+# A git hook exports variables that aim every git command at the user's repository, and uv's can
+# change what is installed. These few of uv's say only how to reach an index.
+FOREIGN = ("GIT_", "UV_")
+NETWORK = (
+    *("UV_CONCURRENT_", "UV_HTTP_", "UV_INSECURE_HOST", "UV_KEYRING_PROVIDER"),
+    *("UV_NATIVE_TLS", "UV_OFFLINE", "UV_SYSTEM_CERTS"),
+)
+
+
+def run_tool(
+    purpose: str,
+    *command: str | Path,
+    given: bytes = b"",
+    environment: dict[str, str] | None = None,
+) -> bytes:
+    """Return what the program prints, or say in one line why it could not `purpose`."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(FOREIGN) or name.startswith(NETWORK)
+    }
+    try:
+        done = subprocess.run(
+            command, input=given, capture_output=True, env=inherited | (environment or {})
+        )
+    except FileNotFoundError:
+        raise Unusable(f"could not {purpose}: {command[0]} is not installed") from None
+    if done.returncode:
+        complaint = " ".join(done.stderr.decode(errors="replace").split())
+        raise Unusable(f"could not {purpose}: {presentable(complaint)[:600]}")
+    return done.stdout

@@ -1,1 +1,0 @@
-"""What the suites are written with: traced calls, comparisons, and the running of one case."""

@@ -1,0 +1,92 @@
+"""The commands that run no check: checks, init, wheelhouse and cache."""
+
+import json
+import os
+import shlex
+import shutil
+from argparse import Namespace
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from tconform.builds import specs
+from tconform.builds.index import Index
+from tconform.builds.wheelhouse import fill
+from tconform.cli.options import suites_of
+from tconform.render import markdown, terminal
+from tconform.running.catalog import Catalog
+from tconform.support.cache import cache_folder
+from tconform.support.errors import Unusable
+from tconform.support.paths import FIXTURES
+
+REMADE_OFFLINE = {
+    "results": "outcomes of cases",
+    "explanations": "shrunk cases, reproducers and suspects",
+    "cases": "drawn cases",
+    "trees": "snapshots of source trees and commits",
+    "blobs": "the files of those snapshots",
+    "bytecode": "compiled modules",
+    "wheels": "unpacked local wheels",
+}
+DOWNLOADED = {
+    "releases": "releases of transformers",
+    "dependencies": "their dependencies, and packages from --with",
+    "downloads": "the wheels of both, unpacked",
+    "remotes": "fetched commits",
+    "index": "the list of releases",
+}
+
+
+def checks(arguments: Namespace) -> int:
+    listed = Catalog(suites=suites_of(arguments)).select(arguments.k, arguments.family or [])
+    if arguments.markdown:
+        terminal.say(markdown.invariants([(check.id, check.promise) for check in listed]))
+    else:
+        terminal.say("\n".join(check.id for check in listed))
+    return 0
+
+
+def init(arguments: Namespace) -> int:
+    if (file := arguments.file).exists():
+        raise Unusable(f"{file} exists already, and will not be replaced")
+    file.write_bytes((FIXTURES / "plugins" / "starter.py").read_bytes())
+    terminal.say(
+        f"Wrote {file}. Put your patch into its load(), then run:\n\n"
+        f"    tconform matrix 4.42..latest --plugin {shlex.quote(str(file))}\n\n"
+        "To make that the default, add to pyproject.toml:\n\n"
+        f"    [tool.tconform]\n    plugin = {json.dumps(str(file))}\n"
+        '    releases = ["4.42..latest"]'
+    )
+    return 0
+
+
+def wheelhouse(arguments: Namespace) -> int:
+    index, folder = Index(), arguments.folder
+    texts = arguments.specs or specs.DEFAULT_MATRIX
+    parsed = specs.parse(texts, index, every_patch=arguments.every_patch)
+    releases = [spec.version for spec in parsed if isinstance(spec, specs.Release)]
+    if len(releases) < len(parsed):
+        raise Unusable("a wheelhouse is filled for releases only")
+    fill(folder, releases, arguments.python, arguments.platform or [], index)
+    terminal.say(f"{folder} now holds {len(list(folder.glob('*.whl')))} wheels.")
+    return 0
+
+
+def cache(arguments: Namespace) -> int:
+    parts = REMADE_OFFLINE | DOWNLOADED
+    if arguments.action == "prune":
+        for name in parts if arguments.all else REMADE_OFFLINE:
+            shutil.rmtree(cache_folder(name))
+    terminal.say(str(cache_folder("index").parent))
+    counted: set[int] = set()
+    for name, holds in parts.items():
+        terminal.say(f"  {name:<14}{decimal(_size(cache_folder(name), counted)):>10}  {holds}")
+    return 0
+
+
+def _size(folder: Path, counted: set[int]) -> int:
+    """Add up the files, each hard-linked one only once."""
+    files = (os.lstat(f"{parent}/{name}") for parent, _, names in os.walk(folder) for name in names)
+    sizes = {file.st_ino: file.st_size for file in files if file.st_ino not in counted}
+    counted.update(sizes)
+    return sum(sizes.values())

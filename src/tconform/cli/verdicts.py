@@ -1,0 +1,90 @@
+"""The commands that end with a verdict and its reports."""
+
+from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
+
+from tconform.cli.options import session_for, specs_of
+from tconform.render import folder, markdown, terminal
+from tconform.results import accept
+from tconform.results.blocking import blocks
+from tconform.results.schema import Results
+from tconform.support.errors import Unusable
+from tconform.workflows import saved_runs
+from tconform.workflows.bisect import bisect as run_bisect
+from tconform.workflows.gate import gate as run_gate
+from tconform.workflows.matrix import matrix as run_matrix
+
+
+def matrix(arguments: Namespace) -> int:
+    with session_for(arguments) as session:
+        results = run_matrix(
+            session, specs_of(arguments), every_patch=arguments.every_patch, shard=arguments.shard
+        )
+    _publish(results, arguments.out)
+    return _unless_it_proves_nothing(results, 0)
+
+
+def gate(arguments: Namespace) -> int:
+    folder.withdraw(arguments.out)  # however this run ends, no earlier pass may stand for it
+    try:
+        accepted = accept.load(arguments.accept) if arguments.accept else []
+        with session_for(arguments) as session:
+            results, stale = run_gate(
+                session,
+                arguments.candidate,
+                arguments.baseline,
+                accepted,
+                fail_fast=arguments.fail_fast,
+            )
+    except Unusable as problem:
+        results = Results(
+            command="gate", seed=arguments.seed, profile=arguments.profile, subjects=[]
+        )
+        results.problem, results.verdict = str(problem), f"Proves nothing: {problem}"
+        with suppress(Unusable, OSError):  # which may be the very problem
+            folder.write(results, arguments.out)
+        raise
+    _publish(results, arguments.out)
+    for entry in stale:
+        terminal.say(f"Stale in {arguments.accept}, since it accepts nothing here: {entry.reason}")
+    if entries := [accept.entry_text(cause) for cause in results.causes if cause.blocking]:
+        terminal.say(
+            "\nIf these changes are intended, put this in a file and pass --accept FILE:\n"
+        )
+        terminal.say("\n".join(entries))
+    return _unless_it_proves_nothing(results, int(blocks(results)))
+
+
+def bisect(arguments: Namespace) -> int:
+    with session_for(arguments) as session:
+        results = run_bisect(
+            session, arguments.good, arguments.bad, arguments.script, arguments.repo
+        )
+    folder.write(results, arguments.out)
+    terminal.say(markdown.bisection_report(results))
+    terminal.say(f"This report, and more: {arguments.out}")
+    return _unless_it_proves_nothing(results, 0)
+
+
+def report(arguments: Namespace) -> int:
+    folder.check_writable(arguments.out)
+    _publish(results := saved_runs.report(arguments.results), arguments.out)
+    return _unless_it_proves_nothing(results, 0)
+
+
+def diff(arguments: Namespace) -> int:
+    folder.check_writable(arguments.out)
+    _publish(results := saved_runs.diff(arguments.before, arguments.after), arguments.out)
+    return _unless_it_proves_nothing(results, 0)
+
+
+def _publish(results: Results, out: Path) -> None:
+    folder.write(results, out)
+    terminal.show(results, out)
+
+
+def _unless_it_proves_nothing(results: Results, code: int) -> int:
+    if results.problem:
+        raise Unusable(results.problem)
+    return code

@@ -1,1 +1,0 @@
-"""Specs, environments, workers, results and their differences. Never imports transformers."""

@@ -1,1 +1,0 @@
-"""The published history of every release, and the advice that follows from it."""

@@ -1,1 +1,0 @@
-"""Our own description of a tiny model, and its spelling as a transformers config."""

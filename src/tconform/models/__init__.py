@@ -1,0 +1,1 @@
+"""Tiny models: their specs, the reference's descriptions, and their configs."""

@@ -1,0 +1,1 @@
+"""Outcomes, their differences, and what blocks. Needs neither torch nor a build."""

@@ -1,0 +1,37 @@
+"""Put each failure under a plug-in down to the plug-in or to upstream, by the stock control."""
+
+from collections.abc import Iterator
+
+from tconform.results.diff import signature
+from tconform.results.outcomes import CaseResult, Outcome
+from tconform.results.schema import CheckResult, SubjectResult
+
+
+def assign(subject: SubjectResult, control: SubjectResult) -> None:
+    stock = {check.id: check for check in control.checks}
+    for check in subject.checks:
+        if check.id in stock and any(case.failures for case in check.cases.values()):
+            own = {
+                (number, failure.comparison)
+                for number, failure in own_failures(check, stock[check.id])
+            }
+            check.blame = "plugin" if own else "upstream"
+            upstream = {
+                t: [pair for pair in found if pair not in own] for t, found in check.issues.items()
+            }
+            check.issues = {title: found for title, found in upstream.items() if found}
+    subject.stale_issues = []  # a plug-in may well avoid an upstream fault
+
+
+def own_failures(check: CheckResult, stock: CheckResult) -> Iterator[tuple[int, Outcome]]:
+    for number, case in check.cases.items():
+        for failure in case.failures:
+            if number in stock.cases and not _shared(failure, stock.cases[number]):
+                yield number, failure
+
+
+def _shared(failure: Outcome, stock: CaseResult) -> bool:
+    if failure.status == "wrong":
+        # Where stock crashes, a wrong answer cannot be told from the fault behind the crash.
+        return stock.outcome_of(failure.comparison).status in {"wrong", "crash"}
+    return failure.status == "crash" and signature(failure) == signature(stock.ending)

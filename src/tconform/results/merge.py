@@ -1,0 +1,89 @@
+"""Merge saved runs: shards of one matrix, or runs from different machines."""
+
+from tconform.results.grouping import compare_all
+from tconform.results.outcomes import worst
+from tconform.results.plugin_answer import Standing, answer
+from tconform.results.schema import Cause, Results, SubjectResult
+from tconform.results.soundness import scope_of
+from tconform.support.errors import Unusable
+
+
+def merged(runs: list[Results]) -> Results:
+    first = runs[0]
+    for run in runs:
+        if (run.seed, run.profile, run.arguments) != (first.seed, first.profile, first.arguments):
+            raise Unusable(
+                "runs with a different --seed, --profile, --plugin, --with or --config do not merge"
+            )
+    _check_shards(runs)
+    whole = Results(
+        command="matrix",
+        seed=first.seed,
+        profile=first.profile,
+        arguments=first.arguments,
+        subjects=_subjects([subject for run in runs for subject in run.subjects]),
+        controls=_subjects([control for run in runs for control in run.controls]),
+        issues={title: issue for run in runs for title, issue in run.issues.items()},
+    )
+    if all(run.scope for run in runs):  # which the first results of format 1 do not state
+        whole.scope = scope_of(whole.subjects, _selection(runs))
+    compare_all(whole)
+    if whole.controls:
+        standings = list(map(Standing.of, whole.subjects, whole.controls))
+        whole.answer = answer(standings, whole.subjects, known=[], requirement=None)
+    explained = [cause for run in runs for cause in run.causes if cause.explanation]
+    for cause in whole.causes:
+        cause.explanation = next((c.explanation for c in explained if _same(cause, c)), None)
+    return whole
+
+
+def _same(cause: Cause, other: Cause) -> bool:
+    alike = (cause.step, cause.kind, cause.example.now.status) == (
+        other.step,
+        other.kind,
+        other.example.now.status,
+    )
+    # Explaining renames a cause that it has merged with others.
+    return alike and (
+        cause.title == other.title or (not other.known and cause.example.check in other.checks)
+    )
+
+
+def _selection(runs: list[Results]) -> str | None:
+    selections = {run.scope.selection for run in runs if run.scope}
+    if None in selections or len(selections) == 1:
+        return None if None in selections else selections.pop()
+    return " or ".join(sorted(f"({selection})" for selection in selections))
+
+
+def _check_shards(runs: list[Results]) -> None:
+    if len({run.sharded_checks for run in runs if run.shards}) > 1:
+        raise Unusable("these shards were run with different -k, --family or tconform versions")
+    present: dict[tuple[str, int], set[int]] = {}
+    for run in runs:
+        if run.shards:
+            numbers, count = run.shards
+            for subject in run.subjects:
+                present.setdefault((subject.label, count), set()).update(numbers)
+    for (label, count), found in present.items():
+        if missing := [f"{n}/{count}" for n in range(1, count + 1) if n not in found]:
+            raise Unusable(f"missing for {label}: shard {', '.join(missing[:20])}")
+
+
+def _subjects(parts: list[SubjectResult]) -> list[SubjectResult]:
+    subjects: dict[str, SubjectResult] = {}
+    for part in parts:
+        subject = subjects.setdefault(part.label, part)
+        if subject is not part:
+            if subject.digest != part.digest:
+                raise Unusable(f"the runs hold different builds under the name {part.label}")
+            checks = {check.id: check for check in subject.checks}
+            for check in part.checks:
+                if checks.setdefault(check.id, check).digests != check.digests:
+                    raise Unusable(f"the runs hold different cases of {check.id}")
+                if worst([check.status, checks[check.id].status]) == check.status:
+                    checks[check.id] = check
+            subject.checks = [checks[name] for name in sorted(checks)]
+            subject.problem = subject.problem or part.problem
+            subject.stale_issues = []  # a part cannot tell whether another has shown an issue
+    return list(subjects.values())

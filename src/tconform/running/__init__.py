@@ -1,0 +1,1 @@
+"""Run checks on builds: workers, their pool, and the store of results."""

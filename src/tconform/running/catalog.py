@@ -1,0 +1,123 @@
+"""The list of checks. That of the built-in ones is kept, so a later run needs no torch."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from tconform.models.description import OwnConfig
+from tconform.models.families import FAMILIES, USUAL, select_families
+from tconform.models.reading import read
+from tconform.results.check_id import NO_FAMILY
+from tconform.running.host import require_torch
+from tconform.running.protocol import Listed
+from tconform.support.cache import blob_id, cache_folder, remembered
+from tconform.support.errors import Unusable
+from tconform.support.expression import Expression
+from tconform.support.files import digest
+from tconform.support.paths import PACKAGE, SUITES, suite_files
+
+if TYPE_CHECKING:
+    from tconform.testing.checks import Check
+
+# The code that a worker runs for any check.
+WORKER_CODE = ("models", "reference", "cases", "testing", "worker")
+WORKER_MODULES = ("results/outcomes.py", "results/check_id.py", "running/protocol.py")
+
+
+class Catalog:
+    """The checks that apply: to each family, or to the user's own model."""
+
+    def __init__(self, config: OwnConfig | None = None, suites: Sequence[Path] = ()):
+        self.config, self.checks = config, {check.id: check for check in _built_in(config)}
+        for file in suite_files(suites):
+            for check in _listed(file, config) if file.parent != SUITES else ():
+                if self.checks.setdefault(check.id, check) is not check:
+                    raise Unusable(f"{file}: there is a check {check.id} already; rename the file")
+
+    def select(
+        self, expression: str | None, families: Sequence[str] = (), default: Sequence[str] = USUAL
+    ) -> list[Listed]:
+        """With no family named, that is the default ones and all that a user's own suite has."""
+        wanted = select_families(families or (list(FAMILIES) if self.config else default))
+        checks = [
+            check
+            for check in self.checks.values()
+            if check.family in {*wanted, NO_FAMILY} or not (families or check.key)
+        ]
+        if not checks:
+            raise Unusable("--family leaves out the family of --config")
+        if expression and expression.strip():
+            selected = Expression(expression)
+            checks = [check for check in checks if selected.within(check.id)]
+        if not checks:
+            raise Unusable(
+                f"-k {expression!r} selects no check of {', '.join(wanted)}; see `tconform checks`"
+            )
+        return checks
+
+
+def imported(listed: Listed) -> "Check":
+    from tconform.testing.loading import checks_in  # imports torch
+
+    return replace(checks_in(Path(listed.file))[listed.id], given=listed.given)
+
+
+def _built_in(config: OwnConfig | None) -> list[Listed]:
+    files = suite_files([SUITES])
+    key = digest([_worker_digest(), [(str(f), _content(f)) for f in files], FAMILIES, config])
+
+    def listed() -> list[Listed]:
+        checks = (check for file in files for check in _listed(file, config))
+        return [structs.replace(check, given=None) for check in checks]
+
+    kept = remembered(cache_folder("cases") / f"{key}.checks", list[Listed], listed)
+    return [structs.replace(check, given=config) for check in kept]
+
+
+def _listed(file: Path, config: OwnConfig | None) -> Iterator[Listed]:
+    require_torch()
+    from tconform.testing import loading, sampling
+
+    own, config_key = config and read(json.loads(config.shrunk)).family, digest(config)
+    for name, check in loading.checks_in(file).items():
+        family = check.id.family
+        with loading.blamed_on(file):
+            is_wanted = own is None or family in {own, NO_FAMILY}
+            applies = is_wanted and sampling.applies(replace(check, given=config))
+        # Probes of shared code fall back on Llama. Nobody can list all that a user's suite runs.
+        parts = [_worker_digest(), _content(file), _family(family), _family("llama"), config_key]
+        if applies:
+            yield Listed(
+                id=name,
+                family=family,
+                file=str(file),
+                key=digest(parts) if file.parent == SUITES else None,
+                promise=check.promise,
+                weight=check.weight,
+                draws=bool(check.strategies),
+                examples=len(check.examples),
+                needs=check.needs,
+                given=config,
+            )
+
+
+@cache
+def _worker_digest() -> str:
+    files = [file for name in WORKER_CODE for file in sorted((PACKAGE / name).rglob("*.py"))]
+    files += [PACKAGE / name for name in WORKER_MODULES]
+    return digest([list(map(_content, files)), version("hypothesis")])
+
+
+@cache
+def _content(file: Path) -> str:
+    return blob_id(file.read_bytes())
+
+
+def _family(name: str) -> str:
+    return digest(FAMILIES.get(name))

@@ -1,0 +1,137 @@
+"""What the harness and a worker say to each other."""
+
+from msgspec import Struct
+
+from tconform.models.description import OwnConfig
+from tconform.results.outcomes import CaseResult, Outcome
+from tconform.results.schema import Contrast, Function
+from tconform.support.profiles import Need, case_count
+
+
+class Listed(Struct, frozen=True, kw_only=True):
+    """All that is known of a check without importing its suite."""
+
+    id: str
+    family: str
+    file: str
+    key: str | None  # of all that its cases and results depend on; None for a user's own suite
+    promise: str
+    weight: float
+    draws: bool  # or else it has one case only
+    examples: int
+    needs: Need | None
+    given: OwnConfig | None = None
+
+    def numbers(self, profile: str) -> range:
+        """List its cases in this profile."""
+        return range(-self.examples, case_count(profile, self.weight) if self.draws else 1)
+
+
+class Message(Struct, frozen=True, tag=True):
+    pass
+
+
+class Launch(Message, frozen=True):
+    """How to start beside a subject."""
+
+    package: str  # the folder that `import transformers` must find
+    own_folders: list[str]  # in tconform's cache: the package's, then those of its dependencies
+    substituted: bool
+    device: str = "cpu"
+    dtype: str = "float32"
+    families: tuple[str, ...] = ()  # to import before anything runs
+    plugin: str | None = None
+    shares_host: bool = False  # the user's own packages may be imported too
+    time_limit: int = 0  # seconds for one case
+    baseline: str | None = None  # the package against which changed code is watched
+
+    def limit_for(self, check: Listed) -> int:
+        return self.time_limit * (15 if check.needs == "compiler" else 1)
+
+    @property
+    def start_limit(self) -> int:
+        return 6 * self.time_limit
+
+
+class Preload(Message, frozen=True):
+    """What the processes that are forked from one fork server have in common."""
+
+    dependencies: tuple[str, ...]
+    shares_host: bool
+    preloads: bool
+    runs_users_code: bool
+
+
+class Order(Message, frozen=True):
+    """What a newly forked process is to be: a worker, or else this script."""
+
+    launch: Launch
+    scratch: str
+    script: str | None = None
+
+
+class Run(Message, frozen=True):
+    """Answered by one Ran for each case."""
+
+    check: Listed
+    cases: list[str]  # each as its choices
+    # Run with these functions replaced by the given source.
+    transplants: list[tuple[Function, str]] = []
+
+
+class Observe(Message, frozen=True):
+    check: Listed
+    case: str
+    comparison: str
+    excused: str = ""  # the script takes an exception that says this for a refusal
+
+
+class Trace(Message, frozen=True):
+    family: str
+    attention: str
+    save_to: str | None = None
+
+
+class Renew(Message, frozen=True):
+    """Go on in a process that has run no case. Answered by Ended."""
+
+
+class Ready(Message, frozen=True):
+    torch: str
+    hardware: str
+
+
+class Ran(Message, frozen=True):
+    result: CaseResult
+    # The files in which changed code ran, less those of the request's earlier cases.
+    reached: list[str] = []
+
+
+class Departure(Struct, frozen=True):
+    """A token at which an activation leaves the reference, although what came before did not."""
+
+    call: int
+    row: int
+    position: int
+    tensor: str
+
+
+class Observed(Message, frozen=True):
+    result: CaseResult
+    script: str = ""
+    lines_run: list[tuple[Function, list[int]]] = []
+    departures: list[Departure] = []
+    contrast: Contrast | None = None
+
+
+class Received(Message, frozen=True):
+    arguments: dict[str, str]  # what attention is given, by phase and name
+    ending: Outcome
+
+
+class Ended(Message, frozen=True):
+    exit_code: int  # negative for a signal
+
+
+Request = Run | Observe | Trace | Renew
+Reply = Ready | Ran | Observed | Received | Ended

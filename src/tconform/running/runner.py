@@ -1,0 +1,139 @@
+"""Get the result of every selected case on every subject, running only what is not yet known."""
+
+import dataclasses
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from tconform.models.families import FAMILIES
+from tconform.results.outcomes import CaseResult
+from tconform.running.cases import Cases
+from tconform.running.pool import Job, Pool
+from tconform.running.process import Subject
+from tconform.running.protocol import Listed, Ran
+from tconform.running.store import Store
+from tconform.support.errors import Unusable
+from tconform.support.profiles import runs_in
+
+Progress = Callable[[str, int, int], None]  # what is running, cases done, cases in all
+
+
+@dataclass
+class Runner:
+    pool: Pool
+    cases: Cases
+    checks: list[Listed]
+    profile: str
+    fresh: bool = False
+    progress: Progress = lambda _name, _done, _total: None
+    only: dict[Subject, set[str]] = field(default_factory=dict)  # narrows the checks for a subject
+    results: dict[Subject, dict[str, dict[int, CaseResult]]] = field(default_factory=dict)
+    problems: dict[Subject, str] = field(default_factory=dict)  # why a subject would not start
+    reached: dict[Subject, set[str]] = field(default_factory=dict)  # files whose changed code ran
+
+    def complete(self, subjects: list[Subject], profile: str | None = None) -> None:
+        for _ in self.stream(subjects, profile):
+            pass
+
+    def stream(self, subjects: list[Subject], profile: str | None = None) -> Generator[Job]:
+        """Yield each job as its results become known, stored ones first."""
+        stores = {s: self._store(s) for s in subjects if s not in self.problems}
+        jobs = []
+        for subject, store in stores.items():
+            known = self.results.setdefault(subject, {})
+            for check in self._checks_for(subject):
+                numbers = check.numbers(profile or self.profile)
+                missing = set(numbers) - known.setdefault(check.id, {}).keys()
+                kept = store.get(check) if missing and not self.fresh else {}
+                if stored := {n: kept[n] for n in sorted(missing & kept.keys())}:
+                    self._note(subject, check.id, stored)
+                    yield Job(subject, check.id, list(stored))
+                if missing := missing - stored.keys():
+                    jobs.append(Job(subject, check.id, sorted(missing)))
+
+        done, total = 0, sum(len(job.numbers) for job in jobs)
+        with closing(self.pool.run(jobs, self.cases)) as finished:
+            for job, replies in finished:
+                if isinstance(replies, Unusable):
+                    self.problems[job.subject] = str(replies)
+                    continue
+                new = {
+                    n: replace(ran, result=self._with_cpu_replay(job, n, ran.result))
+                    for n, ran in zip(job.numbers, replies, strict=True)
+                }
+                self._note(job.subject, job.check, new)
+                stores[job.subject].put(self.cases.catalog.checks[job.check], _lasting(new))
+                done += len(new)
+                self.progress(job.subject.build.name, done, total)
+                yield job
+        self._blame_mistyped_names(list(stores))
+
+    def _blame_mistyped_names(self, subjects: list[Subject]) -> None:
+        """If a user's case asks for an attribute that no build has, the suite is at fault."""
+        for check in (check for check in self.checks if not check.key):
+            sides = [self.results[subject].get(check.id, {}) for subject in subjects]
+            for number in {number for side in sides for number in side}:
+                ran = [s for s in sides if number in s and s[number].ending.status != "unsupported"]
+                if all(side[number].ending.reason == "missing attribute" for side in ran):
+                    for side in ran:
+                        ending = side[number].ending
+                        detail = f"the suite asks for what no build has: {ending.detail}"
+                        error = replace(ending, status="error", detail=detail, reason="")
+                        side[number] = replace(side[number], ending=error)
+
+    def select(self, checks: list[Listed]) -> None:
+        self.checks = checks
+        self.pool.families = tuple(dict.fromkeys(c.family for c in checks if c.family in FAMILIES))
+
+    def retry_deaths(self, subjects: list[Subject]) -> None:
+        """Run again what ended with a dead worker, which a busy machine may have caused."""
+        for subject in subjects:
+            for check, results in self.results.get(subject, {}).items():
+                if lost := [n for n, result in results.items() if result.ending.is_death]:
+                    results.update(self.rerun(subject, check, lost))
+
+    def rerun(self, subject: Subject, check: str, numbers: list[int]) -> dict[int, CaseResult]:
+        """Run these cases in a process that has run no other."""
+        with self.pool.worker(subject) as worker:
+            worker.renew()
+            cases = self.cases.choices(check, numbers)
+            return dict(zip(numbers, worker.run(check, cases), strict=True))
+
+    def _checks_for(self, subject: Subject) -> list[Listed]:
+        only = self.only.get(subject)
+        return [
+            check
+            for check in self.checks
+            if (only is None or check.id in only)
+            and runs_in(check.needs, self.profile, subject.device)
+        ]
+
+    def _note(self, subject: Subject, check: str, replies: dict[int, Ran]) -> None:
+        self.results[subject][check] |= {number: ran.result for number, ran in replies.items()}
+        self.reached.setdefault(subject, set()).update(*(ran.reached for ran in replies.values()))
+
+    def _with_cpu_replay(self, job: Job, number: int, result: CaseResult) -> CaseResult:
+        """A device-side assert says nothing of its cause. The same case on the CPU does."""
+        if not result.poisoned or job.subject.device == "cpu":
+            return result
+        with self.pool.worker(dataclasses.replace(job.subject, device="cpu")) as worker:
+            (replayed,) = worker.run(job.check, self.cases.choices(job.check, [number]))
+        on_cpu = replayed.ending.detail if replayed.status == "crash" else replayed.status
+        detail = f"{result.ending.detail[:120]}; on the CPU: {on_cpu}"
+        place = replayed.ending.raised_in
+        ending = replace(result.ending, detail=detail, raised_in=place)
+        return CaseResult(result.comparisons, ending)
+
+    def _store(self, subject: Subject) -> Store[Ran]:
+        return Store(subject.key and f"results/{subject.key}", self.cases.seed, Ran)
+
+
+def _lasting(replies: dict[int, Ran]) -> dict[int, Ran]:
+    """A death or an error may be the machine's doing, so it is tried again next time."""
+    return {
+        number: ran
+        for number, ran in replies.items()
+        if ran.result.status != "error" and not ran.result.ending.is_death
+    }

@@ -1,1 +1,0 @@
-"""Runs beside the transformers under test. Nothing else imports it."""

@@ -1,0 +1,121 @@
+"""Run one case of one invariant, and say how it went."""
+
+import errno
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis.errors import UnsatisfiedAssumption
+from msgspec.structs import replace
+
+from tconform.results.outcomes import ENDING, CaseResult, Outcome, Reason
+from tconform.support.errors import presentable
+from tconform.testing.checks import SUITE_MODULE
+from tconform.testing.endings import Crash, MissingAttribute, Refused, Unsupported
+from tconform.testing.record import RECORD, Record
+from tconform.testing.tolerance import Tolerance
+
+_SHORTAGES = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN}
+# As safetensors, torch's CPU allocator and `threading` say it, with no errno.
+_SHORTAGES_IN_WORDS = ("No space left", "can't allocate memory", "can't start new thread")
+_DEVICE_ASSERTS = ("device-side assert", "CUDA error")  # torch has no type for them
+
+
+def new_record(device: str, dtype: str) -> Record:
+    return Record(device, getattr(torch, dtype), Tolerance(getattr(torch, dtype)))
+
+
+def run_case(invariant: Callable[[], None], record: Record) -> CaseResult:
+    token = RECORD.set(record)
+    try:
+        # Nothing may depend on earlier cases. A load that raises leaves its dtype as the default.
+        (torch.default_generator if record.device == "cpu" else torch).manual_seed(0)
+        torch.set_default_dtype(torch.float32)
+        with torch.no_grad():
+            invariant()
+        ending = _ending_of(record)
+    except Unsupported as lack:
+        ending = lack.outcome(ENDING)
+    except (UnsatisfiedAssumption, pytest.skip.Exception) as skip:
+        ending = Unsupported(f"the suite skips this case: {skip}").outcome(ENDING)
+    except Refused as refusal:
+        detail = f"refused with {refusal}"
+        ending = Outcome(ENDING, "pass", detail=detail, reason="refused", named=str(refusal))
+    except Crash as crash:
+        ending = _crash(crash)
+    except (Exception, pytest.fail.Exception) as ours:  # noqa: BLE001 - an error is never a pass
+        ending = _error(ours)
+    finally:
+        RECORD.reset(token)
+    is_empty = ending.status == "unsupported" and not _compared_anything(record)
+    return CaseResult([] if is_empty else list(record.outcomes.values()), ending)
+
+
+def _ending_of(record: Record) -> Outcome:
+    if _compared_anything(record):
+        return Outcome(ENDING, "pass")
+    lacks = (o for o in record.outcomes.values() if o.status == "unsupported")
+    nothing = Outcome(ENDING, "error", detail="the case compared nothing; add an assertion")
+    return replace(next(lacks, nothing), comparison=ENDING)
+
+
+def _crash(crash: Crash) -> Outcome:
+    raised = crash.__cause__
+    assert raised
+    detail, place = _summary(raised), _place(raised)
+    if _is_the_machines(raised):
+        return Outcome(ENDING, "error", detail=detail, raised_in=place)
+    reason: Reason = "exception"
+    if isinstance(crash, MissingAttribute):
+        reason = "missing attribute"
+        detail += "".join(f" (did you mean {name!r}?)" for name in crash.args)
+    elif any(text in detail for text in _DEVICE_ASSERTS):
+        reason = "device assert"
+    return Outcome(ENDING, "crash", 0, 0, detail, place, reason, type(raised).__name__)
+
+
+def _error(raised: BaseException) -> Outcome:
+    frames = list(traceback.walk_tb(raised.__traceback__))
+    in_suite = [f for f in frames if f[0].f_globals.get("__name__", "").startswith(SUITE_MODULE)]
+    frame, line = (in_suite or frames)[-1]
+    detail = _summary(raised)
+    if in_suite and "Traced" in str(raised):
+        detail = (
+            f"{detail[:120]}; that needs a plain value, so compare with assert_conforms(name, "
+            "actual, expected), or pass the build's values with call(function, value)"
+        )
+    return Outcome(ENDING, "error", 0, 0, detail, f"{Path(frame.f_code.co_filename).name}:{line}")
+
+
+def _compared_anything(record: Record) -> bool:
+    return any(o.status != "unsupported" and not o.is_aside for o in record.outcomes.values())
+
+
+def _is_the_machines(raised: BaseException) -> bool:
+    """Tell whether the machine ran out of something, which says nothing about the subject."""
+    return (
+        getattr(raised, "errno", None) in _SHORTAGES
+        or any(text in str(raised) for text in _SHORTAGES_IN_WORDS)
+        or isinstance(raised, MemoryError | torch.OutOfMemoryError)
+    )
+
+
+def _summary(raised: BaseException) -> str:
+    return presentable(f"{type(raised).__name__}: {' '.join(str(raised).split())}")[:300]
+
+
+def _place(raised: BaseException) -> str:
+    """Name the innermost function, of transformers or of the user's, that the exception passed."""
+    plugin = sys.modules.get("tconform_plugin")
+    users_folders = [Path(plugin.__file__ or "").parent, Path.cwd()] if plugin else []
+    for frame, _ in reversed(list(traceback.walk_tb(raised.__traceback__))):
+        package, _, module = frame.f_globals.get("__name__", "").partition(".")
+        file, function = Path(frame.f_code.co_filename), frame.f_code.co_qualname
+        if package == "transformers":
+            return f"{module.replace('.', '/')}.py:{function}"
+        if any(file.parent == f or f / package in file.parents for f in users_folders):
+            return f"{file.name}:{function}"
+    return ""

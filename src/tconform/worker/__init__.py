@@ -1,0 +1,1 @@
+"""Runs beside a build. The only code that imports transformers."""

@@ -1,0 +1,134 @@
+"""Set up a process so that `import transformers` gives the subject, quickly and offline.
+
+Run as a module, it then runs a user's script.
+"""
+
+import _imp
+import functools
+import hashlib
+import importlib.machinery
+import importlib.util
+import marshal
+import os
+import runpy
+import sys
+import traceback
+import types
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tconform.running.protocol import Launch
+from tconform.support import cache
+from tconform.support.errors import Unusable
+from tconform.support.files import from_json
+from tconform.support.paths import STAND_INS
+from tconform.worker import reach
+
+CANNOT_RUN = 125
+_MARKING = Path(reach.__file__).read_bytes()
+# transformers uses these if it finds them. Those of the host were installed for another release.
+INTEGRATIONS = (
+    "accelerate peft bitsandbytes deepspeed torchvision torchaudio torchao timm tensorflow keras "
+    "jax flax kernels optimum sklearn scipy pandas PIL"
+)
+
+
+class OverlayLoader(importlib.machinery.SourceFileLoader):
+    """Compiles each distinct source once, however many releases, commits and copies hold it.
+
+    It reads no `__pycache__`, which could be stale or damaged.
+    """
+
+    watched: tuple[Path, Path] | None = None  # the package, and the baseline to compare it with
+
+    def get_code(self, fullname: str) -> types.CodeType:
+        source = self.get_data(self.path)
+        file, baseline = self._baseline(source)
+        parts = [source] if baseline is None else [source, baseline, os.fsencode(file), _MARKING]
+        name = hashlib.sha256(b"\0".join([*parts, importlib.util.MAGIC_NUMBER])).hexdigest()
+        if saved := cache.load_bytes(_bytecode_folder() / name):
+            code: types.CodeType = marshal.loads(saved)
+            _imp._fix_co_filename(code, self.path)  # type: ignore[attr-defined]
+            return code
+        tree = source if baseline is None else reach.marked(source, baseline, file)
+        code = compile(tree, self.path, "exec", dont_inherit=True)
+        with suppress(Unusable):  # a full disk must not look like a fault of the build
+            cache.save_bytes(_bytecode_folder() / name, marshal.dumps(code))
+        return code
+
+    def _baseline(self, source: bytes) -> tuple[str, bytes | None]:
+        """Return this file's name, and the baseline's version of it if that differs."""
+        if not (self.watched and Path(self.path).is_relative_to(self.watched[0])):
+            return "", None
+        file = Path(self.path).relative_to(self.watched[0])
+        other = self.watched[1] / file
+        baseline = other.read_bytes() if other.is_file() else b""
+        return str(file), None if other.is_file() and baseline == source else baseline
+
+
+@functools.cache
+def _bytecode_folder() -> Path:
+    return cache.cache_folder("bytecode")
+
+
+def import_subject(launch: Launch) -> None:
+    use_overlay(tuple(launch.own_folders), shares_host=launch.shares_host)
+    _load_ourselves((launch.package,))
+    if launch.baseline:
+        reach.install_marker()
+        OverlayLoader.watched = (Path(launch.package), Path(launch.baseline))
+    if launch.substituted:  # the release would refuse the dependencies that stand in for its own
+        check = types.ModuleType("transformers.dependency_versions_check")
+        vars(check)["dep_version_check"] = lambda *_args, **_kwargs: None
+        sys.modules[check.__name__] = check
+
+    import transformers
+
+    found = Path(transformers.__file__ or "nowhere").parent
+    if found.resolve() != Path(launch.package).resolve():
+        raise ImportError(f"the transformers in {found} shadows the one under test")
+    if launch.plugin:  # only now, or transformers might take a stand-in for the real thing
+        sys.path.insert(0 if launch.device == "cpu" else len(sys.path), str(STAND_INS))
+        # 5.4 to 5.9 raise on a flash_attn that belongs to no distribution.
+        owners = getattr(transformers.utils.import_utils, "PACKAGE_DISTRIBUTION_MAPPING", {})
+        owners.setdefault("flash_attn", ["tconform-stand-in"])
+
+
+def use_overlay(folders: tuple[str, ...], *, shares_host: bool) -> None:
+    if folders and not shares_host:
+        for name in INTEGRATIONS.split():
+            if not any(Path(folder, name).exists() for folder in folders):
+                sys.modules[name] = None  # type: ignore[assignment]
+    _load_ourselves(folders)
+    sys.dont_write_bytecode = False  # or a torch that came without any is compiled every time
+
+
+def _load_ourselves(folders: tuple[str, ...]) -> None:
+    finder_for = importlib.machinery.FileFinder.path_hook(
+        (importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES),
+        (OverlayLoader, importlib.machinery.SOURCE_SUFFIXES),
+    )
+
+    def path_hook(path: str) -> Any:
+        if not path.startswith(folders):
+            raise ImportError
+        return finder_for(path)
+
+    sys.path_hooks.insert(0, path_hook)
+    sys.path_importer_cache.clear()
+
+
+def run_script(launch: Launch, script: str, *arguments: str) -> None:
+    try:
+        import_subject(launch)
+    except (Exception, SystemExit):  # noqa: BLE001 - the script is not to blame for this build
+        traceback.print_exc()
+        sys.exit(CANNOT_RUN)
+    sys.argv = [script, *arguments]
+    sys.path.insert(0, str(Path(script).parent))
+    runpy.run_path(script, run_name="__main__")
+
+
+if __name__ == "__main__":
+    run_script(from_json(sys.argv[1], Launch), *sys.argv[2:])

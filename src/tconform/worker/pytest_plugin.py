@@ -1,0 +1,139 @@
+"""Lets plain pytest run the suites on whichever transformers is installed."""
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import pytest
+from hypothesis import HealthCheck, example, given, seed, settings
+from hypothesis import strategies as st
+
+from tconform.cases import draw
+from tconform.models.families import select_families
+from tconform.models.traits import traits
+from tconform.results import ledger
+from tconform.results.check_id import NO_FAMILY
+from tconform.support.errors import Unusable
+from tconform.support.paths import SUITES, suite_files
+from tconform.support.profiles import PROFILES, case_count, runs_in
+from tconform.support.settings import as_list, settings_in
+from tconform.testing.checks import Arguments, Check
+from tconform.testing.loading import checks_in
+from tconform.testing.run import new_record, run_case
+from tconform.testing.sampling import applies, case_of
+
+_SHOWN = pytest.StashKey[set[str]]()
+_PASSED = pytest.StashKey[Counter[str]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("tconform")
+    group.addoption("--profile", choices=list(PROFILES), default="quick", help="how many cases")
+    group.addoption("--family", action="append", help="default: the usual four; `all` for all")
+    group.addoption("--suite", action="append", help="your own suite, to run as well")
+    group.addoption("--seed", type=int, default=0, help="which cases")
+    group.addoption("--device", default="cpu", help="cpu or cuda")
+    group.addoption("--dtype", default="float32", help="float32, bfloat16 or float16")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.stash[_SHOWN], config.stash[_PASSED] = set(), Counter()
+    # Beside the built-in suites, run those that the project names.
+    runs_built_in = any(Path(argument).resolve() == SUITES for argument in config.args)
+    try:
+        named = config.option.suite or as_list(settings_in(Path.cwd()).suite) * runs_built_in
+        config.args += map(str, suite_files(map(Path, named)))
+    except Unusable as problem:
+        raise pytest.UsageError(problem) from None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: Any) -> list[Any] | None:
+    """Collect an invariant as one item for each of its checks."""
+    if not (name.startswith("test_") and hasattr(obj, "grid")):
+        return None
+    option, file = collector.config.option, collector.path.resolve()
+    try:
+        named = [family for text in option.family or [] for family in text.lower().split(",")]
+        families = {*select_families(named), NO_FAMILY}
+        checks = [c for c in checks_in(file).values() if f"test_{c.id.name}" == name]
+    except Unusable as problem:
+        raise collector.CollectError(problem) from None
+    return [
+        CheckItem.from_parent(
+            collector, name=f"test_{str(check.id).partition('/')[2]}", check=check
+        )
+        for check in checks
+        if (check.id.family in families or (file.parent != SUITES and not named))
+        and runs_in(check.needs, option.profile, option.device)
+        and applies(check)
+    ]
+
+
+class CheckItem(pytest.Item):
+    """Runs a check so that known issues are expected, and anything else fails and shrinks."""
+
+    def __init__(self, *, check: Check, **node: Any):
+        super().__init__(**node)
+        self.check = check
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, self.check.test.__code__.co_firstlineno - 1, self.name
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        if not excinfo.errisinstance(AssertionError):
+            return super().repr_failure(excinfo, style)
+        return "\n".join([str(excinfo.value), *getattr(excinfo.value, "__notes__", [])])
+
+    def runtest(self) -> None:
+        os.environ.setdefault("HF_HUB_OFFLINE", "1")
+        os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
+        from tconform.worker.subject import LiveSubject
+
+        config, option, check, subject = self.config, self.config.option, self.check, LiveSubject()
+        name = str(check.id)
+        known: set[str] = set()
+        lacks: list[str | None] = []
+
+        @seed(option.seed)
+        @settings(
+            max_examples=case_count(option.profile, check.weight) + 1,  # the first is the simplest
+            deadline=None,
+            database=None,
+            report_multiple_bugs=False,
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(case=st.fixed_dictionaries(check.strategies))
+        def invariant(case: Arguments) -> None:
+            record = new_record(option.device, option.dtype)
+            result, words = (
+                run_case(lambda: check.run(subject, case), record),
+                traits(case_of(case)),
+            )
+            lacks.append(result.ending.detail if result.status == "unsupported" else None)
+            if result.status == "error":
+                raise AssertionError(f"{result.ending.detail} at {result.ending.raised_in}")
+            for failure in result.failures:
+                if not (issue := ledger.explanation(subject.version, name, words, failure)):
+                    raise AssertionError(
+                        f"{failure.comparison}: {failure.detail} {failure.raised_in}"
+                    )
+                known.add(issue.title)
+            expected = ledger.expected_in(subject.version, name, words, result)
+            config.stash[_PASSED].update(expected)
+
+        draw.PARAMETERS.set(check.parameters)
+        for arguments in check.examples:
+            invariant = example(case=arguments)(invariant)
+        invariant()
+        config.stash[_SHOWN] |= known
+        if known:
+            pytest.xfail("; ".join(sorted(known)))
+        if all(lacks):
+            pytest.skip(str(lacks[0]))
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    for title in ledger.stale(config.stash[_PASSED], config.stash[_SHOWN]):
+        terminalreporter.write_line(f"stale in the ledger: {title}", yellow=True)

@@ -1,0 +1,153 @@
+"""Answer the harness's requests."""
+
+import logging
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import transformers
+
+from tconform.results.check_id import CheckId
+from tconform.results.outcomes import CaseResult, Outcome
+from tconform.results.schema import Function
+from tconform.running.protocol import (
+    Launch,
+    Listed,
+    Observe,
+    Observed,
+    Ran,
+    Received,
+    Renew,
+    Reply,
+    Request,
+    Run,
+    Trace,
+)
+from tconform.testing import sampling
+from tconform.testing.loading import checks_in
+from tconform.testing.record import Record
+from tconform.testing.run import new_record, run_case
+from tconform.testing.script import Refusal, Script
+from tconform.worker import reach
+from tconform.worker.features import PROBES, forget_answers, probe_of
+from tconform.worker.observing import activations, attention, functions, reproducer
+from tconform.worker.plugged.patches import Patches
+from tconform.worker.plugged.subject import PluggedSubject
+from tconform.worker.subject import LiveSubject
+
+
+class Service:
+    def __init__(self, launch: Launch):
+        self.launch = launch
+        self.spent = False  # set when this process must not run another case
+        torch.set_num_threads(1)
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+        logging.disable(logging.CRITICAL)
+        transformers.logging.disable_progress_bar()
+        for family in launch.families:
+            probe_of(family).offers("the family")  # imports it, once for all forks
+            for feature in PROBES if launch.plugin else ():
+                probe_of(family).offers(feature)  # now, or a patch's fault could pass for a lack
+        self.reached_in_importing = set(reach.REACHED)
+        # In a fork, this search would copy every page of memory.
+        self.functions = functions.live_functions(Path(launch.package))
+        self.patches = Patches() if launch.plugin else None
+
+    def answer(self, request: Request) -> Iterator[Reply]:
+        match request:
+            case Run():
+                with self._transplanted(request.transplants):
+                    yield from self._run_all(request)
+            case Observe():
+                yield self._observe(request)
+            case Trace():
+                yield self._trace(request)
+            case Renew():
+                self.spent = True
+
+    @contextmanager
+    def _transplanted(self, transplants: list[tuple[Function, str]]) -> Iterator[None]:
+        """Run with other code, which may bring a feature back or take one away."""
+        probes_again = bool(transplants) and not self.launch.plugin
+        with functions.transplanted(self.functions, transplants):
+            if probes_again:
+                forget_answers()
+            yield
+        if probes_again:
+            forget_answers()
+
+    def _run_all(self, request: Run) -> Iterator[Ran]:
+        reported: set[str] = set()
+        for case in request.cases:
+            reach.REACHED.clear()
+            result = self._run(request.check, case, self._record())
+            reached = reach.REACHED | self.reached_in_importing
+            new = reached - reported if result.status != "unsupported" else set()
+            reported |= new
+            yield Ran(result, sorted(new))
+            if self.spent:
+                break
+
+    def _record(self) -> Record:
+        return new_record(self.launch.device, self.launch.dtype)
+
+    def _run(self, listed: Listed, choices: str, record: Record) -> CaseResult:
+        def invariant(cleanup: ExitStack) -> None:
+            check = replace(checks_in(Path(listed.file))[listed.id], given=listed.given)
+            arguments = sampling.replay(check, choices)
+            check.run(self._subject(check.id, sampling.case_of(arguments), cleanup), arguments)
+
+        return self._attempt(invariant, record, self.launch.limit_for(listed))
+
+    def _subject(self, check: CheckId, case: object, cleanup: ExitStack) -> LiveSubject:
+        if self.launch.plugin and self.patches:
+            return PluggedSubject(self.launch.plugin, self.patches, check, case, cleanup)
+        return LiveSubject()
+
+    def _attempt(
+        self, invariant: Callable[[ExitStack], None], record: Record, limit: int
+    ) -> CaseResult:
+        def with_cleanup() -> None:
+            with ExitStack() as cleanup:
+                invariant(cleanup)
+
+        signal.alarm(limit)
+        result = run_case(with_cleanup, record)
+        signal.alarm(0)
+        self.spent = result.poisoned
+        return result
+
+    def _trace(self, request: Trace) -> Received:
+        listener, record = attention.Listener(), self._record()
+        record.add(Outcome("traced", "pass"))
+        has_it = probe_of(request.family).offers(f"{request.attention} attention")
+        case = attention.traced_case(request.family, request.attention if has_it else "eager")
+        check = CheckId("trace", "attention", request.family)
+        result = self._attempt(
+            lambda cleanup: listener.listen(self._subject(check, case, cleanup), case),
+            record,
+            self.launch.time_limit,
+        )
+        if request.save_to:
+            torch.save(listener.tensors, request.save_to)
+        return Received(listener.arguments, result.ending)
+
+    def _observe(self, request: Observe) -> Observed:
+        record = self._record()
+        record.script = script = Script()
+        with activations.watched() as calls, functions.traced(Path(self.launch.package)) as lines:
+            result = self._run(request.check, request.case, record)
+        if (outcome := record.outcomes.get(request.comparison)) and outcome.status == "pass":
+            script.refusals = []  # what works here may not be turned down elsewhere
+        if request.excused:
+            script.refusals = [Refusal(0, len(script.statements), (Exception,), (request.excused,))]
+        return Observed(
+            result,
+            reproducer.source(script, request.comparison, self.launch.device),
+            [(function, sorted(numbers)) for function, numbers in lines.items()],
+            activations.departures(calls, record),
+            record.contrasts.get(request.comparison),
+        )

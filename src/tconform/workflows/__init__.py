@@ -1,0 +1,1 @@
+"""What each command does, as functions of typed options. Nothing here prints."""

@@ -1,0 +1,142 @@
+"""Run a candidate against its baseline, and confirm each finding before it counts."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import product
+
+from tconform.builds.changes import changed_files
+from tconform.results.accept import Entry
+from tconform.results.blocking import Judge, is_harmful
+from tconform.results.diff import differences
+from tconform.results.schema import Difference
+from tconform.results.soundness import trouble, why_nothing_is_proved
+from tconform.running.collect import subject_result
+from tconform.running.process import Subject
+from tconform.running.runner import Runner
+from tconform.support.errors import presentable
+
+# After this many checks have hung, the verdict is clear and waiting for the rest tells nothing.
+MOST_HANGS = 2
+
+
+@dataclass
+class Contest:
+    runner: Runner
+    pairs: list[tuple[Subject, Subject]]  # baseline and candidate, for each device and dtype
+    accepted: Sequence[Entry]
+    # For each candidate and check with a blocking change: whether a fresh process showed it too.
+    confirmed: dict[tuple[Subject, str], bool] = field(default_factory=dict)
+    stopped_early: bool = False
+
+    @property
+    def blocks(self) -> bool:
+        return any(self.confirmed.values())
+
+    @property
+    def first_blocker(self) -> Difference | None:
+        baselines = {candidate: baseline for baseline, candidate in self.pairs}
+        confirmed = (key for key, holds in self.confirmed.items() if holds)
+        return next((self.unaccepted(baselines[s], s, check)[0] for s, check in confirmed), None)
+
+    def why_it_cannot_pass(self) -> str | None:
+        """With nothing blocking, say what still keeps the run from showing the candidate sound."""
+        before, after = (
+            [subject_result(self.runner, s) for s in side] for side in zip(*self.pairs, strict=True)
+        )
+        if problem := trouble(before) or why_nothing_is_proved(after):
+            return problem
+        ran = [case for s in after for check in s.checks for case in check.cases.values()]
+        if self.pairs[0][1].plugin and not any(case.status == "pass" for case in ran):
+            return "the plug-in passes no case on either side"
+        if not any(o.status == "pass" and not o.is_aside for c in ran for o in c.comparisons):
+            return f"{after[0].name} passes no comparison"
+        for _, check in self.confirmed:
+            return f"{check} failed once but not in a fresh process; run again with --fresh"
+        for baseline, candidate in self.pairs:
+            old, new = (self.runner.results[subject] for subject in (baseline, candidate))
+            if any(not cases or cases.keys() != new[check].keys() for check, cases in old.items()):
+                return f"results are missing for {candidate.build.name}"
+            for check, results in old.items():
+                # A death stands for the rest of its check, which may have passed had it run.
+                for number, result in results.items():
+                    if result.ending.is_death and new[check][number].status == "crash":
+                        how = result.ending.detail
+                        return f"{check} cannot be compared; on {baseline.build.name}, {how}"
+        return None
+
+    @property
+    def unchecked(self) -> list[str]:
+        """List the changed files in which no changed code ran."""
+        baseline, candidate = (subject.build for subject in self.pairs[0])
+        reached = set[str]().union(*(self.runner.reached.get(s, ()) for _, s in self.pairs))
+        return [presentable(f) for f in changed_files(baseline, candidate) if f not in reached]
+
+    def stale_entries(self) -> list[Entry]:
+        """List the accepted entries that cover nothing, although all that they name was run."""
+        if self.stopped_early or self.runner.problems:
+            return []
+        checks = [check.id for check in self.runner.checks]
+        found = [d for pair in self.pairs for c in checks for d in self._differences(*pair, c)]
+        left_out = self.runner.cases.catalog.checks.keys() - checks
+        return [
+            entry
+            for entry in self.accepted
+            if not any(is_harmful(d) and entry.covers(d) for d in found)
+            and not any(map(entry.names, left_out))
+        ]
+
+    def run(self, *, fail_fast: bool) -> None:
+        # Most faults show in the first cases of some check, so look at all of those first.
+        for profile in dict.fromkeys(["quick", self.runner.profile] if fail_fast else [None]):
+            while self._run_until_alarmed(profile, fail_fast=fail_fast):
+                self._confirm_all()
+                if self.blocks:
+                    self.stopped_early = True
+                    return
+        self._confirm_all()
+
+    def unaccepted(self, baseline: Subject, candidate: Subject, check: str) -> list[Difference]:
+        return self._blocking(self._differences(baseline, candidate, check))
+
+    def _differences(self, baseline: Subject, candidate: Subject, check: str) -> list[Difference]:
+        before, after = (
+            self.runner.results.get(s, {}).get(check, {}) for s in (baseline, candidate)
+        )
+        return differences(check, before, after)
+
+    def _blocking(self, found: list[Difference]) -> list[Difference]:
+        return [d for d in found if Judge(self.accepted).rule(d).blocking]
+
+    def _run_until_alarmed(self, profile: str | None, *, fail_fast: bool) -> bool:
+        hanging = set()
+        subjects = [subject for pair in self.pairs for subject in pair]
+        with closing(self.runner.stream(subjects, profile)) as jobs:
+            for job in jobs:
+                for pair in self.pairs:
+                    if job.subject in pair and (pair[1], job.check) not in self.confirmed:
+                        found = self.unaccepted(*pair, job.check)
+                        hanging |= {d.check for d in found if d.now.is_hang}
+                        if (found and fail_fast) or len(hanging) >= MOST_HANGS:
+                            return True
+        return False
+
+    def _confirm_all(self) -> None:
+        # A dead worker of the baseline's can both fake and hide a change.
+        self.runner.retry_deaths([baseline for baseline, _ in self.pairs])
+        for (baseline, candidate), check in product(self.pairs, self.runner.checks):
+            if (candidate, check.id) not in self.confirmed and (
+                found := self.unaccepted(baseline, candidate, check.id)
+            ):
+                self.confirmed[candidate, check.id] = self._confirm(baseline, candidate, found[0])
+
+    def _confirm(self, baseline: Subject, candidate: Subject, found: Difference) -> bool:
+        """Replay the case in fresh processes, or else its check, for a fault with a memory."""
+        before = self.runner.results[baseline][found.check]
+        for numbers in ([found.number], sorted(before)):
+            if found.was.status != "pass":  # one pass shows that it worked; one failure, little
+                before = self.runner.rerun(baseline, found.check, numbers)
+            after = self.runner.rerun(candidate, found.check, numbers)
+            if self._blocking(differences(found.check, before, after)):
+                return True
+        return False

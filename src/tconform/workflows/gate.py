@@ -1,0 +1,144 @@
+"""The gate: does a candidate break anything that its baseline gets right?"""
+
+from collections.abc import Sequence
+
+from packaging.version import InvalidVersion, Version
+
+from tconform.builds import changes, specs
+from tconform.builds.build import Build
+from tconform.builds.index import Index
+from tconform.builds.overlays import is_installed
+from tconform.models.families import FAMILIES, USUAL
+from tconform.render.common import verdict
+from tconform.results.accept import Entry
+from tconform.results.blocking import Judge
+from tconform.results.check_id import parse_id
+from tconform.results.grouping import compare_all
+from tconform.results.schema import Results
+from tconform.results.soundness import scope_of
+from tconform.running.protocol import Listed
+from tconform.support.errors import Unusable
+from tconform.workflows.contest import Contest
+from tconform.workflows.session import Session
+
+# The suites that most likely run a changed file, by a word in its path.
+HINTS = {
+    "generation/": {"generate"},
+    "cache_utils": {"cache"},
+    "rope": {"rope"},
+    "mask": {"mask", "cache"},
+    "sdpa": {"sdpa"},
+    "loss": {"training"},
+    "modeling_layers": {"training"},
+    "modeling_utils": {"checkpoint", "training"},
+    "config": {"checkpoint"},
+    "loading": {"checkpoint"},
+}
+
+
+def gate(
+    session: Session,
+    candidate_text: str,
+    baseline_text: str | None = None,
+    accepted: Sequence[Entry] = (),
+    *,
+    fail_fast: bool = False,
+) -> tuple[Results, list[Entry]]:
+    """Return the results, and the accepted entries that have gone stale."""
+    options, runner = session.options, session.runner
+    spec = specs.parse_one(candidate_text, session.index)
+    chosen = specs.parse_one(baseline_text, session.index) if baseline_text else None
+    (candidate,) = session.builds([spec])
+    (baseline,) = session.builds([chosen or _default_baseline(spec, candidate, session.index)])
+    if broken := changes.uncompilable(baseline, candidate):
+        results = session.results("gate", [])
+        headline = f"Blocked: {candidate.name} has changed files that do not compile."
+        results.uncompilable, results.verdict = broken, "\n".join([headline, *broken[:20]])
+        return results, []
+    affected = [] if options.plugin else changes.affected(FAMILIES, baseline, candidate)
+    session.select([family for family in FAMILIES if family in {*USUAL, *affected}])
+    runner.select(likeliest_first(runner.checks, baseline, candidate))
+    if fail_fast:
+        session.prepare_to_explain()
+    contest = run_contest(session, baseline, candidate, accepted, fail_fast=fail_fast)
+    results = findings(session, contest)
+    results.problem = None if contest.blocks else contest.why_it_cannot_pass()
+    results.verdict = verdict(_headline(contest, results), results)
+    return results, contest.stale_entries()
+
+
+def likeliest_first(checks: list[Listed], baseline: Build, candidate: Build) -> list[Listed]:
+    """Order the checks by how likely they run changed code. None is left out."""
+    changed = changes.changed_files(baseline, candidate)
+    words = {
+        word for part, words in HINTS.items() if any(part in f for f in changed) for word in words
+    }
+    words |= {owner for file in changed if (owner := changes.owner(file))}
+
+    def hints(listed: Listed) -> int:
+        check = parse_id(listed.id)
+        return len(words & {check.suite, check.family, *check.parameters})
+
+    return sorted(checks, key=hints, reverse=True)
+
+
+def run_contest(
+    session: Session,
+    baseline: Build,
+    candidate: Build,
+    accepted: Sequence[Entry],
+    *,
+    fail_fast: bool,
+) -> Contest:
+    pairs = zip(session.subjects([baseline]), session.subjects([candidate], baseline), strict=True)
+    contest = Contest(session.runner, list(pairs), accepted)
+    contest.run(fail_fast=fail_fast)
+    return contest
+
+
+def findings(session: Session, contest: Contest) -> Results:
+    runner = session.runner
+    subjects = [pair[side] for side in (0, 1) for pair in contest.pairs]
+    if session.options.plugin:  # the controls need only run what failed
+        for subject in subjects:
+            ran = runner.results.get(subject, {}).items()
+            failed = {check for check, cases in ran if any(r.failures for r in cases.values())}
+            runner.only[subject.control] = failed
+        runner.complete([subject.control for subject in subjects])
+    results = session.results("gate", subjects)
+    results.scope = scope_of(results.subjects[len(contest.pairs) :], session.options.selection)
+    results.scope.unchecked = contest.unchecked
+    confirmed = {(s.device, s.dtype, c) for (s, c), holds in contest.confirmed.items() if holds}
+    compare_all(results, Judge(contest.accepted, confirmed))
+    session.explain(results, subjects)
+    return results
+
+
+def _default_baseline(spec: specs.Spec, candidate: Build, index: Index) -> specs.Release:
+    """Return the release that a tree was edited from, or else the newest older one."""
+    try:
+        version = Version(Version(candidate.version).public)
+    except InvalidVersion:
+        raise Unusable(f"{candidate.name} states no version; pass --baseline") from None
+    edited = not isinstance(spec, specs.Release | specs.Installed)
+    if edited and (is_installed(version, index) or version in index.known):
+        return specs.Release(version)
+    if older := [release for release in index.releases if release < version]:
+        return specs.Release(older[-1])
+    raise Unusable(f"no supported release is older than {version}; pass --baseline")
+
+
+def _headline(contest: Contest, results: Results) -> str:
+    baseline, candidate = (subject.build for subject in contest.pairs[0])
+    if not contest.blocks:
+        but = ", beyond what was accepted" * any(cause.accepted for cause in results.causes)
+        note = " The two hold the same files." * (baseline.files == candidate.files)
+        return (
+            f"Passed: {candidate.name} breaks nothing that {baseline.name} gets right{but}.{note}"
+        )
+    checks = len({change.check for change in results.changes if change.blocking})
+    rest = " Stopped early, so there may be more." * contest.stopped_early
+    return (
+        f"Blocked: {candidate.name} against {baseline.name}; "
+        f"checks with a blocking change: {checks}.{rest}"
+    )

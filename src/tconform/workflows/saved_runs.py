@@ -1,0 +1,53 @@
+"""Merge saved runs, or compare two. Neither needs torch."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tconform.results import schema
+from tconform.results.grouping import compare, name_issues
+from tconform.results.merge import merged
+from tconform.results.schema import Results, SubjectResult
+from tconform.results.soundness import not_compared, scope_of
+from tconform.support.errors import Unusable, presentable
+from tconform.workflows.matrix import concluded
+
+
+def report(paths: list[Path]) -> Results:
+    runs = [schema.load(path) for path in paths]
+    return runs[0] if len(runs) == 1 and not runs[0].shards else concluded(merged(runs))
+
+
+def diff(first: Path, second: Path) -> Results:
+    earlier, later = schema.load(first), schema.load(second)
+    both = Results(command="diff", seed=later.seed, profile=later.profile, subjects=[])
+    gaps = []
+    for before, after in _pairs(earlier, later):
+        if before.name == after.name:
+            before = replace(before, name=presentable(f"{before.name} in {first}"))
+        if not {check.id for check in before.checks} & {check.id for check in after.checks}:
+            raise Unusable(f"{before.name} and {after.name} have no check in common")
+        changes, causes = compare(before, after)
+        gaps += not_compared([before, after])
+        both.subjects += [before, after]
+        both.changes += changes
+        both.causes += causes
+    both.issues = earlier.issues | later.issues
+    name_issues(both)
+    if earlier.scope and later.scope:
+        both.scope = scope_of(both.subjects, later.scope.selection or earlier.scope.selection)
+    return concluded(both, gaps)
+
+
+def _pairs(earlier: Results, later: Results) -> list[tuple[SubjectResult, SubjectResult]]:
+    """Pair subjects of the same name; failing that, each run's last on like devices and dtypes."""
+    settings = [{(s.device, s.dtype) for s in run.subjects} for run in (earlier, later)]
+    if settings[0] & settings[1] and (lone := settings[0] ^ settings[1]):
+        raise Unusable(f"only one of the two runs has results on {' in '.join(lone.pop())}")
+    for key in (lambda s: s.label, lambda s: (s.device, s.dtype)):
+        before, after = (
+            {key(subject): subject for subject in run.subjects} for run in (earlier, later)
+        )
+        if shared := [(before[name], after[name]) for name in after if name in before]:
+            return shared
+    raise Unusable("the two runs have no device and dtype in common")

@@ -1,0 +1,1 @@
+"""Tools for contributors, which nox runs. They are not in the wheel."""

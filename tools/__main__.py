@@ -1,0 +1,58 @@
+"""`python -m tools COMMAND`, which the nox sessions of the same names run."""
+
+import importlib
+import sys
+
+from tconform.cli import exit_code_of
+from tconform.cli.arguments import (
+    Parser,
+    add_out,
+    add_running,
+    add_wheelhouse,
+    existing_folder,
+    list_of,
+    positive,
+)
+from tconform.support.profiles import PROFILES
+
+
+def parser() -> Parser:
+    top = Parser(prog="python -m tools")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    history = commands.add_parser("history", help="run every release, for `advise` to answer from")
+    history.add_argument("releases", nargs="*", metavar="SPEC", help="default: every release")
+    add_out(history, "reports")
+    add_running(history, "full")
+
+    bench = commands.add_parser("bench", help="time the commands, and compare with the targets")
+    bench.add_argument("names", nargs="*", metavar="PART", help="default: all")
+    bench.add_argument(
+        "--repo", type=existing_folder, metavar="PATH", help="a clone of transformers"
+    )
+    bench.add_argument("--faults", type=positive, metavar="N", help="time only N of the faults")
+
+    faults = commands.add_parser("faults", help="gate planted faults and harmless refactors")
+    faults.add_argument("names", nargs="*", metavar="NAME", help="edits or groups; default: all")
+    faults.add_argument("--seeds", type=list_of(int), default=[0, 1, 2], metavar="N,N")
+    faults.add_argument("--explain", action="store_true", help="also test suspects and reproducers")
+    add_running(faults, "full")
+
+    episodes = commands.add_parser("episodes", help="look for real faults of past releases")
+    episodes.add_argument("names", nargs="*", metavar="NAME", help="default: all")
+    add_running(episodes, "full")
+
+    reach = commands.add_parser("reach", help="show which branches the suites never take")
+    reach.add_argument("spec", nargs="?", default="latest", metavar="SPEC")
+    reach.add_argument("--profile", choices=list(PROFILES), default="quick")
+    add_wheelhouse(reach)
+    return top
+
+
+def run() -> int:
+    arguments = parser().parse_args()
+    code: int = importlib.import_module(f"tools.{arguments.command}").run(arguments)
+    return code
+
+
+sys.exit(exit_code_of(run))
