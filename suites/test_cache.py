@@ -24,7 +24,12 @@ from tconform.testing import (
 
 DRIVERS = ("loop", "generate")
 # How torch turns down a write past the end of a cache, or a mask that is wider than it.
-OVERFLOWS = ("is out of bounds for dimension", "must match the size of tensor b", "max_cache_len")
+OVERFLOWS = (
+    "is out of bounds for dimension",
+    "must match the size of tensor b",
+    "must match the existing size",
+    "max_cache_len",
+)
 
 
 def assert_fed(name, output, expected, start, stop):

@@ -204,3 +204,64 @@ def test_an_error_that_merely_speaks_of_a_size_is_no_refusal(tconform, new_tree)
         tconform("gate", new_tree.folder, "-k", "overflow_raises and llama", "--no-explain").code
         == 1
     )
+
+
+def test_a_baseline_that_stops_importing_gives_no_pass(tconform, tree, copy_of_release, tmp_path):
+    baseline = copy_of_release(tmp_path / "baseline")
+    baseline.append("models/opt/modeling_opt.py", "__import__('os').abort()")
+    tree.break_rope()
+    gate = ("gate", tree.folder, "--baseline", baseline.folder, "-k", "forward/", "--no-explain")
+    assert tconform(*gate, "--family", "llama").code == 1  # which stores the baseline's results
+    assert tconform(*gate, "--family", "llama,opt").code == 2
+
+
+def test_a_stored_crash_excuses_nothing_unless_it_happens_again(
+    tconform, tree, copy_of_release, tmp_path
+):
+    baseline, trouble = copy_of_release(tmp_path / "baseline"), tmp_path / "trouble"
+    baseline.edit(
+        LLAMA,
+        "rotate_half",
+        "-x2",
+        f"(1 / 0 if __import__('os').path.exists({str(trouble)!r}) else -x2)",
+    )
+    tree.edit(LLAMA, "rotate_half", "-x2", "-None")
+    options = (
+        "-k",
+        "forward/ and eager",
+        "--family",
+        "llama,opt",
+        "--profile",
+        "quick",
+        "--no-explain",
+    )
+    trouble.touch()
+    assert tconform("matrix", baseline.folder, *options).code == 0
+    trouble.unlink()
+    assert tconform("gate", tree.folder, "--baseline", baseline.folder, *options).code == 1
+
+
+def test_a_baseline_that_passes_nothing_excuses_nothing(tconform, tree, copy_of_release, tmp_path):
+    baseline = copy_of_release(tmp_path / "baseline")
+    baseline.edit(LLAMA, "rotate_half", "-x2", "-None")
+    tree.append(LLAMA, "LlamaForCausalLM.generate = None")
+    options = (
+        "-k",
+        "forward/ or greedy",
+        "--family",
+        "llama",
+        "--profile",
+        "quick",
+        "--no-explain",
+    )
+    assert tconform("gate", tree.folder, "--baseline", baseline.folder, *options).code != 0
+
+
+def test_a_declared_feature_that_does_nothing_is_wrong_and_not_removed(tconform, new_tree):
+    new_tree.replace(
+        "masking_utils.py", "[batch_idx, q_idx] == packed", "[batch_idx, q_idx] >= packed"
+    )
+    run = tconform(
+        "gate", new_tree.folder, "-k", "packed and eager", "--family", "llama", "--no-explain"
+    )
+    assert {cause["kind"] for cause in run.results["causes"]} == {"regressed"}

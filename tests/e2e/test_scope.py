@@ -44,7 +44,9 @@ def test_a_changed_file_that_does_not_compile_blocks(tconform, tree, tmp_path):
 
 def test_a_candidate_does_not_choose_its_own_checks(tconform_in, tree):
     tree.break_rope()
-    (tree.folder / "pyproject.toml").write_text('[tool.tconform]\nk = "forward/ and opt"')
+    (tree.folder / "mine.py").write_text("families = ['opt']\ndef load(): ...")
+    settings = '[tool.tconform]\nk = "forward/ and opt"\nplugin = "mine.py"'
+    (tree.folder / "pyproject.toml").write_text(settings)
     assert tconform_in(tree.folder, "gate", ".", "--fail-fast", "--no-explain").code == 1
 
 
@@ -88,3 +90,17 @@ def test_a_gate_that_proves_nothing_leaves_no_pass_behind(tconform, tmp_path, mi
 def test_junit_is_not_green_when_nothing_is_proved(tconform, tmp_path):
     assert tconform("gate", "4.43.4", "--baseline", "4.43.4", "-k", "packed and opt").code == 2
     assert ElementTree.parse(tmp_path / "reports/latest/junit.xml").findall(".//error")
+
+
+def test_saved_gates_keep_their_verdicts_when_compared_or_merged(tconform, tree):
+    options = ("--baseline", "4.43.4", "--family", "llama", *FORWARD, "--out")
+    tree.append(LLAMA, "CHANGED = True")
+    sound = tconform("gate", tree.folder, *options, "sound")
+    assert (sound.code, "Not checked" in sound.out) == (0, False)
+    tree.break_rope()
+    broken = tree.folder.rename(tree.folder.with_name("broken"))
+    assert tconform("gate", broken, *options, "blocked").code == 1
+    assert "regressed" in tconform("diff", "sound", "blocked").out
+    (broken / "setup.py").write_text("def (")
+    assert tconform("gate", broken, *options, "unparsed").code == 1
+    assert tconform("report", "sound", "unparsed").code == 2

@@ -79,6 +79,7 @@ def test_confirming_the_set_up_makes_no_pass():
 
 def test_a_full_disk_or_memory_is_no_verdict_on_the_subject():
     assert run(lambda: call(Path("/dev/full").write_bytes, b"x")).status == "error"
+    assert run(lambda: call(torch.save, torch.ones(9999), "/dev/full")).status == "error"
     assert run(lambda: call(torch.empty, 2**58)).status == "error"
 
 

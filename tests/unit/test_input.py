@@ -104,6 +104,8 @@ def test_every_patch_leaves_out_yanked_releases(index):
         (["gate", "git+file://me:secret,secret@/nowhere@main"], "could not fetch"),
         (["gate", "git+file://me:secret/secret@/nowhere@main"], "%2F"),
         (["gate", "git+file:///nowhere?token=secret,secret@main"], "could not fetch"),
+        (["gate", "4.42", "--config", ""], "empty"),
+        (["report", "reports/latest", "other"], "would replace"),
         (["bisect", "--good", "4.42"], "--bad"),
     ],
 )
@@ -166,16 +168,20 @@ def test_an_interrupted_folder_is_made_again_and_only_once(tmp_path):
 
 
 def test_stand_ins_are_for_missing_wheels_only():
-    def failing_with(message):
+    def failing_with(message, pin="tokenizers<0.20", python="3.13"):
         def obtain(wanted):
-            if "tokenizers<0.20" in wanted:
+            if pin in wanted:
                 raise Unusable(message)
 
-        return overlays.with_stand_ins(["tokenizers<0.20", "regex"], obtain)
+        return overlays.with_stand_ins([pin, "regex"], obtain, Version(python))
 
     assert failing_with("No solution found") == ["tokenizers>=0.21,<0.22 for tokenizers<0.20"]
     with pytest.raises(Unusable):
         failing_with("connection refused")
+    with pytest.raises(Unusable):
+        failing_with("No solution found", pin="tokenizers>=0.19,<0.2")
+    with pytest.raises(Unusable):
+        failing_with("No solution found", python="3.11")
 
 
 def test_an_accept_file_covers_only_what_it_says(tmp_path):

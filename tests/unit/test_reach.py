@@ -35,12 +35,13 @@ def unused():
         ("return None", "return 0", False),
         ("return 1", "return 2", False),
         ("def unused", "def other", False),
+        ("def unused():\n    return 1", "", False),
     ],
 )
 def test_an_edit_counts_only_if_it_runs(old, new, counts):
     source = BASELINE.replace(old, new).replace("Its docstring.", "Another.")
     ran = []
-    names = {reach.MARKER: ran.append}
+    names = {reach.MARKER: lambda file, _: ran.append(file)}
     exec(compile(reach.marked(source.encode(), BASELINE.encode(), "a.py"), "a.py", "exec"), names)
     names["run"](5)
     assert (bool(ran), names["run"].__doc__) == (counts, "Another.")

@@ -27,7 +27,7 @@ def affected(families: Iterable[str], baseline: Build, candidate: Build) -> list
 
 def uncompilable(baseline: Build, candidate: Build) -> list[str]:
     """Say where each changed module fails to compile, unless the baseline's does too."""
-    modules = [p for p in changed_files(baseline, candidate) if p.endswith(".py")]
+    modules = [p for p in changed_files(baseline, candidate) if re.search(r"(^|/)\w+\.py$", p)]
     file = cache.cache_folder("bytecode") / f"{sys.implementation.cache_tag}.sound"
     sound = cache.load(file, set[str]) or set()
     problems, known = [], len(sound)
@@ -38,6 +38,9 @@ def uncompilable(baseline: Build, candidate: Build) -> list[str]:
             sound.add(candidate.files[path])
         elif path not in baseline.files or not _syntax_error(baseline, path):
             problems.append(presentable(f"{path}: {problem}"))
+    has_setup = candidate.folders and (candidate.package.parent / "setup.py").exists()
+    if has_setup and (problem := _syntax_error(candidate, "../setup.py")):
+        problems.append(presentable(f"setup.py: {problem}"))
     if len(sound) > known:
         cache.save(file, sound)
     return problems

@@ -62,7 +62,10 @@ class Repository:
             details, _, path = os.fsdecode(entry).partition("\t")
             _, kind, blob = details.split()
             if kind == "blob":
-                listing[path.removeprefix("src/")] = blob
+                listing[path] = blob
+        if "src/transformers/__init__.py" in listing:  # which comes first, as it does in a folder
+            kept = (path for path in listing if not path.startswith("transformers/"))
+            listing = {path.removeprefix("src/"): listing[path] for path in kept}
         if "transformers/__init__.py" not in listing:
             raise Unusable(f"commit {sha[:10]} holds neither transformers/ nor src/transformers/")
         return trees.snapshot(listing, lambda paths: self._blobs([listing[p] for p in paths]))

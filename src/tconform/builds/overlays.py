@@ -24,11 +24,12 @@ STAND_INS = {"tokenizers": "tokenizers>=0.21,<0.22", "numpy": "numpy>=2"}
 PORTABLE_FROM = {"tokenizers": Version("0.21"), "numpy": Version("2")}
 NO_WHEELS = ("No solution found", "No matching distribution", "ResolutionImpossible")
 _THIS_RUN = time.time_ns()
+PYTHON, LACKS_WHEELS_FROM = Version(sysconfig.get_python_version()), Version("3.12")
 SUBSTITUTIONS = "substitutions.txt"
 
 
 def is_installed(version: Version, index: Index) -> bool:
-    return _release_path(version, index).exists()
+    return not index.wheelhouse and _release_path(version, index).exists()
 
 
 def release_folder(version: Version, index: Index) -> Verified:
@@ -98,7 +99,9 @@ def extras_folder(wanted: list[str], provided: list[str], index: Index) -> Verif
     return verified_folder(cache_folder("dependencies") / key, fill)
 
 
-def with_stand_ins(requirements: list[str], obtain: Callable[[list[str]], object]) -> list[str]:
+def with_stand_ins(
+    requirements: list[str], obtain: Callable[[list[str]], object], python: Version = PYTHON
+) -> list[str]:
     """Obtain the requirements, or else their stand-ins. Return the substitutions that were made."""
     if not requirements:
         return []
@@ -106,7 +109,11 @@ def with_stand_ins(requirements: list[str], obtain: Callable[[list[str]], object
         obtain(requirements)
     except Unusable as failure:
         swaps = {text: _stand_in(text) for text in requirements if _stand_in(text) != text}
-        if not swaps or not any(phrase in str(failure) for phrase in NO_WHEELS):
+        if (
+            python < LACKS_WHEELS_FROM
+            or not swaps
+            or not any(phrase in str(failure) for phrase in NO_WHEELS)
+        ):
             raise
         obtain([swaps.get(text, text) for text in requirements])
         return [f"{new} for {old}" for old, new in swaps.items()]
@@ -137,4 +144,6 @@ def _stand_in(text: str) -> str:
     wanted = Requirement(text)
     caps = [Version(bound.version) for bound in wanted.specifier if bound.operator == "<"]
     too_old = wanted.name in STAND_INS and any(cap <= PORTABLE_FROM[wanted.name] for cap in caps)
-    return STAND_INS[wanted.name] if too_old else text
+    floors = [bound.version for bound in wanted.specifier if bound.operator == ">="]
+    can_be_met = all(floor in wanted.specifier for floor in floors)  # or else it is a mistake
+    return STAND_INS[wanted.name] if too_old and can_be_met else text

@@ -49,7 +49,9 @@ def fill(
         metadata = PathDistribution(zipfile.Path(wheel, f"transformers-{version}.dist-info/"))
         needs.add(tuple(overlays.without_extras(metadata.requires or [])))
     for requirements in needs:
-        overlays.with_stand_ins(list(requirements), download)
+        overlays.with_stand_ins(
+            list(requirements), download, Version(python) if python else overlays.PYTHON
+        )
 
 
 def _origin(ours: Distribution) -> str:

@@ -57,11 +57,9 @@ def exit_code_of(command: Callable[[], int]) -> int:
 
 
 def _parsed(arguments: Sequence[str]) -> argparse.Namespace:
-    try:
-        return parser().parse_args(arguments)
-    except Unusable:
-        if out := gate_out(arguments):  # a mistyped gate must not leave the last one's pass
-            from tconform.render import folder
+    # However a gate ends, even on a mistyped option, no earlier pass may stand for it.
+    if not {"-h", "--help"} & set(arguments) and (out := gate_out(arguments)):
+        from tconform.render import folder
 
-            folder.withdraw(out)
-        raise
+        folder.withdraw(out)
+    return parser().parse_args(arguments)

@@ -49,7 +49,9 @@ def parser() -> Parser:
 
     gate = command("gate", "exit 1 if a candidate breaks what its baseline gets right")
     gate.add_argument("candidate", metavar="CANDIDATE")
-    gate.add_argument("--baseline", metavar="SPEC", help="default: the release that it follows")
+    gate.add_argument(
+        "--baseline", type=_not_empty, metavar="SPEC", help="default: the release that it follows"
+    )
     gate.add_argument("--fail-fast", action="store_true", help="stop at the first blocking change")
     gate.add_argument("--accept", type=_file, metavar="FILE", help="intended changes")
     _add_reporting(gate, "full")
@@ -200,7 +202,10 @@ def _add_family(command: Parser) -> None:
 
 def _add_config(command: Parser) -> None:
     command.add_argument(
-        "--config", metavar="PATH", help="your own model: a config.json, its folder or a Hub id"
+        "--config",
+        type=_not_empty,
+        metavar="PATH",
+        help="your own model: a config.json, its folder or a Hub id",
     )
 
 
@@ -232,6 +237,12 @@ def positive(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) <= 86400:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 86400")
     return int(text)
+
+
+def _not_empty(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty")
+    return text
 
 
 def _shard(text: str) -> tuple[int, int]:

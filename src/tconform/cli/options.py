@@ -69,7 +69,7 @@ def _settings(arguments: Namespace) -> Settings:
     settings = settings_in(Path.cwd())
     if getattr(arguments, "script", None):
         return replace(settings, k=None)
-    narrowing = [key for key in ("k", "family", "config") if getattr(settings, key)]
+    narrowing = [key for key in ("k", "family", "config", "plugin") if getattr(settings, key)]
     gates_a_tree = "candidate" in arguments and not version_in(arguments.candidate)
     if narrowing and gates_a_tree and package_in(Path.cwd()):
         terminal.say(

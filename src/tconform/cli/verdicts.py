@@ -26,7 +26,6 @@ def matrix(arguments: Namespace) -> int:
 
 
 def gate(arguments: Namespace) -> int:
-    folder.withdraw(arguments.out)  # however this run ends, no earlier pass may stand for it
     try:
         accepted = accept.load(arguments.accept) if arguments.accept else []
         with session_for(arguments) as session:
@@ -68,15 +67,21 @@ def bisect(arguments: Namespace) -> int:
 
 
 def report(arguments: Namespace) -> int:
-    folder.check_writable(arguments.out)
+    _check_out(arguments.out, arguments.results if len(arguments.results) > 1 else [])
     _publish(results := saved_runs.report(arguments.results), arguments.out)
     return _unless_it_proves_nothing(results, 0)
 
 
 def diff(arguments: Namespace) -> int:
-    folder.check_writable(arguments.out)
+    _check_out(arguments.out, [arguments.before, arguments.after])
     _publish(results := saved_runs.diff(arguments.before, arguments.after), arguments.out)
     return _unless_it_proves_nothing(results, 0)
+
+
+def _check_out(out: Path, inputs: list[Path]) -> None:
+    folder.check_writable(out)
+    if any(path.resolve() in {out.resolve(), out.resolve() / "results.json"} for path in inputs):
+        raise Unusable(f"the report would replace the saved run in {out}; give another --out")
 
 
 def _publish(results: Results, out: Path) -> None:

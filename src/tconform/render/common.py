@@ -7,6 +7,7 @@ from collections import Counter
 from tconform.results.check_id import parse_id
 from tconform.results.outcomes import Outcome
 from tconform.results.schema import Cause, Explanation, Results, SubjectResult
+from tconform.support.profiles import runs_in
 
 STATUSES = ("pass", "wrong", "crash", "inert", "unsupported", "error")
 _UNPRINTABLE = re.compile(
@@ -29,16 +30,17 @@ def verdict(headline: str, results: Results) -> str:
         return f"Proves nothing: {results.problem}"
     if not (scope := results.scope):
         return headline
-    checks = (
-        f"only the checks that -k {scope.selection!r} selects" if scope.selection else "every check"
-    )
-    given = f", with {' '.join(results.arguments)}" if results.arguments else ""
-    shard = f", shard {results.shards[0][0]} of {results.shards[1]}" if results.shards else ""
-    lines = [
-        headline,
-        f"Covers {listed(scope.families, 12)} on {listed(scope.devices)} "
-        f"in {listed(scope.dtypes)}: {checks}{shard}, at profile {results.profile}{given}.",
-    ]
+    settings = f"on {listed(scope.devices)} in {listed(scope.dtypes)}"
+    parts = [f"{counted(scope.checks, 'check')} at profile {results.profile}"]
+    parts += [f"only those that -k {scope.selection!r} selects"] * bool(scope.selection)
+    parts += [f"shard {results.shards[0][0]} of {results.shards[1]}"] if results.shards else []
+    parts += [f"with {' '.join(results.arguments)}"] * bool(results.arguments)
+    if not any(runs_in("compiler", results.profile, device) for device in scope.devices):
+        parts.append("nothing under torch.compile")
+    families = listed(scope.families, 12) if scope.families else "no model"
+    lines = [headline, f"Covers {families} {settings}: {'; '.join(parts)}."]
+    if swapped := sorted({s for side in results.subjects for s in side.environment.substitutions}):
+        lines.append(f"Ran with {listed(swapped)}.")
     if files := scope.unchecked:
         lines.append(
             f"Not checked, since no changed code ran in {counted(len(files), 'changed file')}: "

@@ -1,5 +1,6 @@
 """The terminal: progress while a run goes on, then a summary that leads with what changed."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -138,9 +139,13 @@ def _show_warnings(subject: SubjectResult) -> None:
         )
     for title in subject.stale_issues:
         say(f"{subject.label}: stale in the ledger, since no case showed it: {title}", "yellow")
-    for substitution in subject.environment.substitutions:
-        say(f"{subject.label}: ran with {substitution}")
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Go on in silence. rich would exit with 1, which reads as a verdict."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
 
 def _console(*, stderr: bool = False) -> Console:
-    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=stderr)
+    return _Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=stderr)

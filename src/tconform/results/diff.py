@@ -32,7 +32,8 @@ def classify(was: Outcome, now: Outcome) -> Kind | None:
             moved = abs(now.error - was.error) > max(now.tolerance, 0.05 * was.error)
             return "changed" if moved or now.is_worse_than(was) else None
         case _:
-            return "changed" if signature(was) != signature(now) else None
+            fails_so = signature if was.status != now.status else failure_name
+            return "changed" if fails_so(was) != fails_so(now) else None
 
 
 def signature(outcome: Outcome) -> str:

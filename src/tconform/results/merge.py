@@ -1,9 +1,9 @@
 """Merge saved runs: shards of one matrix, or runs from different machines."""
 
+from tconform.results.diff import differences
 from tconform.results.grouping import compare_all
-from tconform.results.outcomes import worst
 from tconform.results.plugin_answer import Standing, answer
-from tconform.results.schema import Cause, Results, SubjectResult
+from tconform.results.schema import Cause, Results, Scope, SubjectResult
 from tconform.results.soundness import scope_of
 from tconform.support.errors import Unusable
 
@@ -21,12 +21,13 @@ def merged(runs: list[Results]) -> Results:
         seed=first.seed,
         profile=first.profile,
         arguments=first.arguments,
+        problem=inherited_problem(runs),
         subjects=_subjects([subject for run in runs for subject in run.subjects]),
         controls=_subjects([control for run in runs for control in run.controls]),
         issues={title: issue for run in runs for title, issue in run.issues.items()},
     )
     if all(run.scope for run in runs):  # which the first results of format 1 do not state
-        whole.scope = scope_of(whole.subjects, _selection(runs))
+        whole.scope = _scope(whole.subjects, [run.scope for run in runs if run.scope])
     compare_all(whole)
     if whole.controls:
         standings = list(map(Standing.of, whole.subjects, whole.controls))
@@ -49,11 +50,19 @@ def _same(cause: Cause, other: Cause) -> bool:
     )
 
 
-def _selection(runs: list[Results]) -> str | None:
-    selections = {run.scope.selection for run in runs if run.scope}
-    if None in selections or len(selections) == 1:
-        return None if None in selections else selections.pop()
-    return " or ".join(sorted(f"({selection})" for selection in selections))
+def inherited_problem(runs: list[Results]) -> str | None:
+    """What a run could not show stays unshown beside other runs."""
+    problems = (problem for run in runs for problem in (run.problem, *run.uncompilable) if problem)
+    return next((f"in one of the runs, {problem}" for problem in problems), None)
+
+
+def _scope(subjects: list[SubjectResult], scopes: list[Scope]) -> Scope:
+    whole = scope_of(subjects, None)
+    if any(scope.selection for scope in scopes):
+        parts = sorted({scope.selection or " or ".join(scope.families) for scope in scopes})
+        whole.selection = parts[0] if len(parts) == 1 else " or ".join(f"({p})" for p in parts)
+    whole.unchecked = sorted({file for scope in scopes for file in scope.unchecked})
+    return whole
 
 
 def _check_shards(runs: list[Results]) -> None:
@@ -81,8 +90,8 @@ def _subjects(parts: list[SubjectResult]) -> list[SubjectResult]:
             for check in part.checks:
                 if checks.setdefault(check.id, check).digests != check.digests:
                     raise Unusable(f"the runs hold different cases of {check.id}")
-                if worst([check.status, checks[check.id].status]) == check.status:
-                    checks[check.id] = check
+                if differences(check.id, checks[check.id].cases, check.cases):
+                    raise Unusable(f"the runs disagree about {check.id} on {part.label}")
             subject.checks = [checks[name] for name in sorted(checks)]
             subject.problem = subject.problem or part.problem
             subject.stale_issues = []  # a part cannot tell whether another has shown an issue

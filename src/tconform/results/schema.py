@@ -40,6 +40,11 @@ class CheckResult(Struct, kw_only=True, omit_defaults=True):
     # The failing (case, comparison) pairs that each known issue explains.
     issues: dict[str, list[tuple[int, str]]] = {}
 
+    @property
+    def passes_anything(self) -> bool:
+        outcomes = (outcome for case in self.cases.values() for outcome in case.comparisons)
+        return any(outcome.status == "pass" and not outcome.is_aside for outcome in outcomes)
+
     def issue_of(self, number: int, comparison: str) -> str | None:
         return next((t for t, found in self.issues.items() if (number, comparison) in found), None)
 
@@ -199,6 +204,7 @@ class Scope(Struct, kw_only=True):
     selection: str | None  # the -k expression
     devices: list[str]
     dtypes: list[str]
+    checks: int  # how many ran, not counting those that no build supports
     unchecked: list[str] = []  # the candidate's changed files in which no changed code ran
 
 

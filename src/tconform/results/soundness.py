@@ -1,14 +1,16 @@
 """What a run covers, and what may keep it from proving anything."""
 
+from tconform.results.check_id import NO_FAMILY
 from tconform.results.grouping import neighbours
 from tconform.results.schema import Scope, SubjectResult
 
 
 def scope_of(subjects: list[SubjectResult], selection: str | None) -> Scope:
     """Say what was checked: a family of which nothing could run was not."""
-    checks = (check for subject in subjects for check in subject.checks)
+    ran = {c.id: c.family for s in subjects for c in s.checks if c.status != "unsupported"}
     return Scope(
-        families=sorted({check.family for check in checks if check.status != "unsupported"}),
+        families=sorted(set(ran.values()) - {NO_FAMILY}),
+        checks=len(ran),
         selection=selection,
         devices=sorted({subject.device for subject in subjects}),
         dtypes=sorted({subject.dtype for subject in subjects}),

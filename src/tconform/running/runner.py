@@ -15,6 +15,7 @@ from tconform.running.process import Subject
 from tconform.running.protocol import Listed, Ran
 from tconform.running.store import Store
 from tconform.support.errors import Unusable
+from tconform.support.files import digest
 from tconform.support.profiles import runs_in
 
 Progress = Callable[[str, int, int], None]  # what is running, cases done, cases in all
@@ -127,7 +128,10 @@ class Runner:
         return CaseResult(result.comparisons, ending)
 
     def _store(self, subject: Subject) -> Store[Ran]:
-        return Store(subject.key and f"results/{subject.key}", self.cases.seed, Ran)
+        # A candidate's fault may show only after other checks, so its results go with the selection.
+        selection = sorted(check.id for check in self.checks) if subject.baseline else None
+        key = subject.key and digest([subject.key, selection])
+        return Store(key and f"results/{key}", self.cases.seed, Ran)
 
 
 def _lasting(replies: dict[int, Ran]) -> dict[int, Ran]:

@@ -84,7 +84,7 @@ def verified_folder(folder: Path, fill: Callable[[Path], None]) -> Verified:
         if folder in _verified and folder.exists():
             return _verified[folder]
         listing = load(manifest, dict[str, str])
-        if listing is None or not folder.exists() or listing != _listing_of(folder):
+        if listing is None or not _holds(folder, listing):
             # Named by process: an installer that outlived a killed run may still be writing.
             partial = folder.with_name(f"{folder.name}.partial{os.getpid()}")
             for leftover in [folder, *folder.parent.glob(f"{folder.name}.partial*")]:
@@ -104,6 +104,13 @@ def blob_id(content: bytes) -> str:
     hasher = hashlib.sha1(b"blob %d\0" % len(content))
     hasher.update(content)
     return hasher.hexdigest()
+
+
+def _holds(folder: Path, listing: Listing) -> bool:
+    try:
+        return folder.exists() and _listing_of(folder) == listing
+    except OSError:  # such as a dangling link
+        return False
 
 
 def _listing_of(folder: Path) -> Listing:

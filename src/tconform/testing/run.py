@@ -19,8 +19,12 @@ from tconform.testing.record import RECORD, Record
 from tconform.testing.tolerance import Tolerance
 
 _SHORTAGES = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN}
-# As safetensors, torch's CPU allocator and `threading` say it, with no errno.
-_SHORTAGES_IN_WORDS = ("No space left", "can't allocate memory", "can't start new thread")
+_SHORTAGES |= {errno.EFBIG, errno.EIO, errno.EROFS}
+# As safetensors, torch.save, torch's CPU allocator and `threading` say it, with no errno.
+_SHORTAGES_IN_WORDS = (
+    *("No space left", "Disk quota", "File too large", "unexpected pos", "file write failed"),
+    *("can't allocate memory", "can't start new thread"),
+)
 _DEVICE_ASSERTS = ("device-side assert", "CUDA error")  # torch has no type for them
 
 

@@ -1,10 +1,11 @@
 """One probe for each feature that some release lacks.
 
-A probe asks the public interface, or uses the feature on a tiny model. It never reads the version
-or the source, and it leaves to the checks whether the feature works rightly. A probe that turns
+A feature is there if the interface declares it, or else if using it on a tiny model has an effect. A
+probe never reads the version or the source, and it leaves to the checks whether the feature works rightly. A probe that turns
 false for a feature that worked is reported as `removed`.
 """
 
+import importlib.util
 import inspect
 import json
 from collections.abc import Callable
@@ -145,6 +146,11 @@ def _in_the_library(probe: Callable[[Probe], object]) -> Callable[[Probe], objec
     return lambda p: probe(p) or (p.family != "llama" and probe(probe_of("llama")))
 
 
+def _exports(module: str, name: str) -> bool:
+    path = f"transformers.{module}"
+    return bool(importlib.util.find_spec(path)) and hasattr(importlib.import_module(path), name)
+
+
 def _differ(one: Any, other: Any) -> bool:
     return not torch.allclose(one, other, atol=1e-5, equal_nan=True)
 
@@ -180,7 +186,7 @@ def _yarn(**parameters: Any) -> dict[str, Any]:
 def _has_named_rope_types(p: Probe) -> bool:
     factors = {"short_factor": [2.0] * 4, "long_factor": [2.0] * 4}
     scalings = (_yarn(rope_type=kind, **factors) for kind in ("yarn", "longrope"))
-    return any(_moves_logits(p, {}, scaling) for scaling in scalings)
+    return p.offers("option rope_parameters") or any(_moves_logits(p, {}, s) for s in scalings)
 
 
 def _yarn_takes(**parameters: Any) -> Callable[[Probe], object]:
@@ -189,6 +195,8 @@ def _yarn_takes(**parameters: Any) -> Callable[[Probe], object]:
 
 def _hides_the_future(p: Probe, attention: str, *, additive: bool) -> bool:
     """Tell whether a causal 4D mask in this form gives the logits that no mask gives."""
+    if _exports("masking_utils", "create_causal_mask"):
+        return additive
     model = p.build(attention)
     mask = models.four_d_mask(model, torch.ones(1, 4, 4).tril().bool(), 4, additive=additive)
     positions = {"position_ids": torch.arange(4)[None]} if p.offers("position_ids") else {}
@@ -206,19 +214,24 @@ def _takes_4d_masks(p: Probe) -> bool:
 
 
 def _keeps_documents_apart(p: Probe) -> bool:
-    def last(first: int) -> Any:
-        ids, positions = torch.tensor([[first, 1, 4, 2]]), torch.tensor([[0, 1, 0, 1]])
-        return p.model(ids, position_ids=positions, use_cache=False).logits[0, -1]
+    def logits(**mask: Any) -> Any:
+        return p.model(
+            IDS, position_ids=torch.tensor([[0, 1, 0, 1]]), use_cache=False, **mask
+        ).logits
 
-    return p.works(lambda: not _differ(last(3), last(5)))
+    return _exports("masking_utils", "find_packed_sequence_indices") or p.works(
+        lambda: _differ(logits(), logits(attention_mask=torch.ones_like(IDS)))
+    )
 
 
-def _moves_loss(**inputs: Any) -> Callable[[Probe], object]:
+def _moves_loss(name: str, value: Any) -> Callable[[Probe], object]:
     def probe(p: Probe) -> bool:
         def loss(**more: Any) -> Any:
             return p.model(IDS, labels=IDS, use_cache=False, **more).loss
 
-        return p.works(lambda: _differ(loss(), loss(**inputs)), TypeError)
+        function = getattr(p.model, "loss_function", loss)
+        declared = name in inspect.signature(function).parameters
+        return declared or p.works(lambda: _differ(loss(), loss(**{name: value})), TypeError)
 
     return _in_the_library(probe)
 
@@ -375,8 +388,8 @@ PROBES: dict[str, Callable[[Probe], object]] = {
         lambda: transformers.SequenceBiasLogitsProcessor([[[1], 1.0]])
     ),
     # Training.
-    "num_items_in_batch": _moves_loss(num_items_in_batch=23),
-    "shift_labels": _moves_loss(shift_labels=IDS),
+    "num_items_in_batch": _moves_loss("num_items_in_batch", 23),
+    "shift_labels": _moves_loss("shift_labels", IDS),
     "a choice of checkpointing": lambda p: (
         len(inspect.signature(p.model_class.gradient_checkpointing_enable).parameters) > 1
     ),

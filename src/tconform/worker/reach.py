@@ -11,6 +11,7 @@ from difflib import SequenceMatcher
 
 MARKER = "__tconform_reached__"
 REACHED: set[str] = set()
+IMPORTED: set[str] = set()  # of the files in which only code outside functions changed
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _CLAUSES = (ast.ExceptHandler, ast.match_case)
 
@@ -18,8 +19,8 @@ _CLAUSES = (ast.ExceptHandler, ast.match_case)
 def install_marker() -> None:
     import torch
 
-    def marker(file: str) -> None:
-        REACHED.add(file)
+    def marker(file: str, is_import: bool) -> None:
+        (IMPORTED if is_import else REACHED).add(file)
 
     # So marked, it neither breaks a compiled graph nor ends up in one.
     setattr(builtins, MARKER, torch.compiler.assume_constant_result(marker))
@@ -43,7 +44,13 @@ def marked(source: bytes, baseline: bytes, file: str) -> ast.Module:
         old = []
     places = list(_changes(tree.body, old, in_function=False)) or [(tree.body, len(tree.body))]
     for block, index in sorted(places, key=lambda place: -place[1]):
-        marker = ast.Expr(ast.Call(ast.Name(MARKER, ast.Load()), [ast.Constant(file)], []))
+        marker = ast.Expr(
+            ast.Call(
+                ast.Name(MARKER, ast.Load()),
+                [ast.Constant(file), ast.Constant(block is tree.body)],
+                [],
+            )
+        )
         if block:
             ast.copy_location(marker, block[min(index, len(block) - 1)])
         block.insert(index, marker)
@@ -64,6 +71,8 @@ def _changes(
         elif in_function:
             yield new, start + new_from
         else:
+            if any(isinstance(gone, _SCOPES) for gone in old[old_from:old_to]):
+                yield [], 0  # a function that is gone is a change that cannot run
             for statement in statements:
                 yield from _within(statement, None, in_function=False)
 

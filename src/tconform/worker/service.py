@@ -3,7 +3,7 @@
 import logging
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,7 +48,8 @@ class Service:
         logging.disable(logging.CRITICAL)
         transformers.logging.disable_progress_bar()
         for family in launch.families:
-            probe_of(family).offers("the family")  # imports it, once for all forks
+            with suppress(Exception):  # which each of its checks will then meet
+                _ = probe_of(family).model_class  # imports it, once for all forks
             for feature in PROBES if launch.plugin else ():
                 probe_of(family).offers(feature)  # now, or a patch's fault could pass for a lack
         self.reached_in_importing = set(reach.REACHED)
@@ -84,7 +85,7 @@ class Service:
         for case in request.cases:
             reach.REACHED.clear()
             result = self._run(request.check, case, self._record())
-            reached = reach.REACHED | self.reached_in_importing
+            reached = reach.REACHED | reach.IMPORTED | self.reached_in_importing
             new = reached - reported if result.status != "unsupported" else set()
             reported |= new
             yield Ran(result, sorted(new))

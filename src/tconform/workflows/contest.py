@@ -49,10 +49,18 @@ class Contest:
         ran = [case for s in after for check in s.checks for case in check.cases.values()]
         if self.pairs[0][1].plugin and not any(case.status == "pass" for case in ran):
             return "the plug-in passes no case on either side"
-        if not any(o.status == "pass" and not o.is_aside for c in ran for o in c.comparisons):
+        if not any(check.passes_anything for s in after for check in s.checks):
             return f"{after[0].name} passes no comparison"
+        is_known_good = any(check.passes_anything for s in before for check in s.checks)
+        if not is_known_good and any(case.failures for case in ran):
+            return (
+                f"{before[0].name} passes no comparison, so it cannot excuse the candidate's faults"
+            )
         for _, check in self.confirmed:
-            return f"{check} failed once but not in a fresh process; run again with --fresh"
+            return (
+                f"{check} failed, but not in a fresh process, so it is flaky or depends on the "
+                "checks before it; run the same selection again with --fresh"
+            )
         for baseline, candidate in self.pairs:
             old, new = (self.runner.results[subject] for subject in (baseline, candidate))
             if any(not cases or cases.keys() != new[check].keys() for check, cases in old.items()):
@@ -125,10 +133,19 @@ class Contest:
         # A dead worker of the baseline's can both fake and hide a change.
         self.runner.retry_deaths([baseline for baseline, _ in self.pairs])
         for (baseline, candidate), check in product(self.pairs, self.runner.checks):
+            self._recheck_excuses(baseline, candidate, check.id)
             if (candidate, check.id) not in self.confirmed and (
                 found := self.unaccepted(baseline, candidate, check.id)
             ):
                 self.confirmed[candidate, check.id] = self._confirm(baseline, candidate, found[0])
+
+    def _recheck_excuses(self, baseline: Subject, candidate: Subject, check: str) -> None:
+        """A crash of the baseline's excuses another of the candidate's only if it happens again."""
+        found = self._differences(baseline, candidate, check)
+        numbers = {d.number for d in found if d.was.status == d.now.status == "crash"}
+        if numbers and not any(d.was.is_death for d in found):  # which has had its second try
+            again = self.runner.rerun(baseline, check, sorted(numbers))
+            self.runner.results[baseline][check].update(again)
 
     def _confirm(self, baseline: Subject, candidate: Subject, found: Difference) -> bool:
         """Replay the case in fresh processes, or else its check, for a fault with a memory."""

@@ -11,7 +11,7 @@ from tconform.builds.overlays import is_installed
 from tconform.models.families import FAMILIES, USUAL
 from tconform.render.common import verdict
 from tconform.results.accept import Entry
-from tconform.results.blocking import Judge
+from tconform.results.blocking import Judge, blocks
 from tconform.results.check_id import parse_id
 from tconform.results.grouping import compare_all
 from tconform.results.schema import Results
@@ -62,7 +62,7 @@ def gate(
         session.prepare_to_explain()
     contest = run_contest(session, baseline, candidate, accepted, fail_fast=fail_fast)
     results = findings(session, contest)
-    results.problem = None if contest.blocks else contest.why_it_cannot_pass()
+    results.problem = None if blocks(results) else contest.why_it_cannot_pass()
     results.verdict = verdict(_headline(contest, results), results)
     return results, contest.stale_entries()
 
@@ -130,9 +130,9 @@ def _default_baseline(spec: specs.Spec, candidate: Build, index: Index) -> specs
 
 def _headline(contest: Contest, results: Results) -> str:
     baseline, candidate = (subject.build for subject in contest.pairs[0])
-    if not contest.blocks:
+    if not blocks(results):
         but = ", beyond what was accepted" * any(cause.accepted for cause in results.causes)
-        note = " The two hold the same files." * (baseline.files == candidate.files)
+        note = " The two hold the same package." * (baseline.files == candidate.files)
         return (
             f"Passed: {candidate.name} breaks nothing that {baseline.name} gets right{but}.{note}"
         )

@@ -44,7 +44,9 @@ def concluded(results: Results, gaps: list[str] | None = None) -> Results:
     # One shard may hold no supported check while others do.
     problem = (trouble if results.shards else why_nothing_is_proved)(results.subjects)
     gaps = not_compared(results.subjects) if gaps is None else gaps
-    results.problem = problem or trouble(results.controls) or next(iter(gaps), None)
+    results.problem = (
+        results.problem or problem or trouble(results.controls) or next(iter(gaps), None)
+    )
     results.verdict = verdict(_headline(results), results)
     return results
 
@@ -53,7 +55,12 @@ def _headline(results: Results) -> str:
     if len({(s.device, s.dtype) for s in results.subjects}) == len(results.subjects):
         return "One build: nothing to compare it with."
     if not results.changes:
-        return "Nothing changed."
+        passes = any(c.passes_anything for subject in results.subjects for c in subject.checks)
+        return (
+            "Nothing changed."
+            if passes
+            else "No comparison passes on any build, and each fails alike."
+        )
     blocking = sum(cause.blocking for cause in results.causes)
     return (
         f"Changes in {len({c.check for c in results.changes})} checks; blocking causes: {blocking}."

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tconform.results import schema
 from tconform.results.grouping import compare, name_issues
-from tconform.results.merge import merged
+from tconform.results.merge import inherited_problem, merged
 from tconform.results.schema import Results, SubjectResult
 from tconform.results.soundness import not_compared, scope_of
 from tconform.support.errors import Unusable, presentable
@@ -22,6 +22,8 @@ def diff(first: Path, second: Path) -> Results:
     earlier, later = schema.load(first), schema.load(second)
     both = Results(command="diff", seed=later.seed, profile=later.profile, subjects=[])
     gaps = []
+    if problem := inherited_problem([earlier, later]):
+        raise Unusable(problem)
     for before, after in _pairs(earlier, later):
         if before.name == after.name:
             before = replace(before, name=presentable(f"{before.name} in {first}"))
@@ -40,14 +42,18 @@ def diff(first: Path, second: Path) -> Results:
 
 
 def _pairs(earlier: Results, later: Results) -> list[tuple[SubjectResult, SubjectResult]]:
-    """Pair subjects of the same name; failing that, each run's last on like devices and dtypes."""
+    """Pair subjects of the same name, and then each run's last other one on like devices and dtypes."""
     settings = [{(s.device, s.dtype) for s in run.subjects} for run in (earlier, later)]
     if settings[0] & settings[1] and (lone := settings[0] ^ settings[1]):
         raise Unusable(f"only one of the two runs has results on {' in '.join(lone.pop())}")
-    for key in (lambda s: s.label, lambda s: (s.device, s.dtype)):
-        before, after = (
-            {key(subject): subject for subject in run.subjects} for run in (earlier, later)
-        )
-        if shared := [(before[name], after[name]) for name in after if name in before]:
-            return shared
-    raise Unusable("the two runs have no device and dtype in common")
+    before, after = (
+        {subject.label: subject for subject in run.subjects} for run in (earlier, later)
+    )
+    pairs = [(before.pop(label), after.pop(label)) for label in [*after] if label in before]
+    lasts = [{(s.device, s.dtype): s for s in rest.values()} for rest in (before, after)]
+    others = [(lasts[0][key], lasts[1][key]) for key in lasts[1] if key in lasts[0]]
+    if pairs and (lone := (before | after).keys() - {s.label for pair in others for s in pair}):
+        raise Unusable(f"the other run has no build to compare {lone.pop()} with")
+    if not pairs + others:
+        raise Unusable("the two runs have no device and dtype in common")
+    return pairs + others
