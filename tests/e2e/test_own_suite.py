@@ -57,6 +57,18 @@ def test_is_not_none(subject):
     assert subject.transformers.GenerationConfig().min_p is not None
 
 @each()
+def test_branch_on_none(subject):
+    if subject.transformers.GenerationConfig().min_p is None:
+        assert False
+
+@each()
+def test_kept_value(subject):
+    settings = subject.transformers.GenerationConfig(top_k=3)
+    before = settings.top_k
+    settings.update(top_k=4)
+    assert settings.top_k == before
+
+@each()
 def test_typo(subject):
     assert subject.transformers.GenerationConfig().temperatur == 1
 
@@ -83,6 +95,7 @@ def habits(tconform_in, tmp_path_factory):
         ("example[any]", "wrong", "the example ran"),
         ("is_not_none[any]", "wrong", "does not hold"),
         ("typo[any]", "error", "did you mean 'temperature'"),
+        ("branch_on_none[any]", "error", "write `assert`"),
         ("branch[any]", "error", "write `assert`"),
     ],
 )
@@ -120,6 +133,14 @@ def test_the_example_passes_and_then_catches_each_kind_of_fault(tconform, tree, 
     assert "[0, 0]" in causes["regressed gpt2]"]["explanation"]["words"]
     (tmp_path / "accept.toml").write_text(run.out[run.out.index("[[accept]]") :])
     assert tconform("gate", tree.folder, *options, "--accept", "accept.toml").code == 0
+
+
+def test_a_reproducer_keeps_a_value_that_the_case_kept(tconform, tmp_path):
+    (tmp_path / "test_mine.py").write_text(HABITS)
+    assert tconform("repro", "4.43.4", "--suite", ".", "-k", "kept_value", "-o", "bug.py").code == 0
+    release = Subject(prepare(Release(Version("4.43.4")), Index()))
+    answer = ScriptTest(tmp_path / "bug.py", 20, preloaded=True)(release)
+    assert (answer.verdict, answer.reason) == ("bad", "AssertionError")
 
 
 def test_bisect_follows_a_value_that_differs(tconform, tmp_path):

@@ -24,6 +24,7 @@ PLAIN = "@given(case=plain_passes())\ndef test_it(subject, case): ..."
         ("from transformers import DynamicCache", "subject.transformers"),
         ("class TestIt: ...", "plain functions"),
         ("def test_it():\n    with pytest.raises(ValueError): ...", "may_refuse"),
+        ("def test_it():\n    torch.testing.assert_close(1, 1)", "assert_conforms"),
         ("x = 1 / 0", "test_mine.py:5: ZeroDivisionError"),
         ("def (", "SyntaxError"),
     ],

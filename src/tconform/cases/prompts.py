@@ -78,7 +78,9 @@ class Prompt(Data, frozen=True, kw_only=True):
         steps = range(1, len(new[0]) + 1)
         return replace(
             self,
-            tokens=tuple((*row, *more) for row, more in zip(self.tokens, new, strict=True)),
+            tokens=tuple(
+                (*row, *map(int, more)) for row, more in zip(self.tokens, new, strict=True)
+            ),
             mask=self.mask and tuple(row + (1,) * len(steps) for row in self.mask),
             positions=self.positions
             and tuple(row + tuple(row[-1] + step for step in steps) for row in self.positions),

@@ -14,6 +14,11 @@ _SIZES |= {"num_attention_heads", "num_key_value_heads", "max_position_embedding
 
 
 def describe(case: object) -> str:
+    if isinstance(case, dict) and any(isinstance(value, Case) for value in case.values()):
+        parts = (
+            describe(v) if isinstance(v, Case) else f"{k}: {v!r:.300}." for k, v in case.items()
+        )
+        return "\n".join(parts)
     if not isinstance(case, Case):
         return f"Case: {case!r:.600}."
     prompt, fields = case.prompt, json.loads(as_json(case))  # with only what is not at its default

@@ -129,6 +129,8 @@ def _show_standing_faults(results: Results) -> None:
 
 
 def _show_warnings(subject: SubjectResult) -> None:
+    for check, ending in list(dict(subject.errors).items())[:MOST_LISTED]:
+        say(f"{subject.label}: error in {check}: {common.said(ending)}")
     if unexplained := [
         check for check in subject.checks if check.unexplained and check.blame != "plugin"
     ]:

@@ -128,7 +128,7 @@ class Runner:
         return CaseResult(result.comparisons, ending)
 
     def _store(self, subject: Subject) -> Store[Ran]:
-        # A candidate's fault may show only after other checks, so its results go with the selection.
+        # A candidate's fault may show only after other checks, so the selection is in its key.
         selection = sorted(check.id for check in self.checks) if subject.baseline else None
         key = subject.key and digest([subject.key, selection])
         return Store(key and f"results/{key}", self.cases.seed, Ran)

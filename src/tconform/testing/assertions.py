@@ -18,29 +18,35 @@ _RELATIONS: dict[str, tuple[str, Callable[[Any, Any], bool]]] = {
     "In": ("{} in {}", lambda item, items: item in items),
     "NotIn": ("{} not in {}", lambda item, items: item not in items),
 }
+_INSPECTIONS = {"isinstance", "type", "hasattr", "callable", "id"}
 
 
 class Rewriter(ast.NodeTransformer):
+    """Also lets `is`, `in` and `isinstance` see the subject's values, and not their wrappers."""
+
+    _within_assert = False
+
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         text = ast.Constant(ast.unparse(node.test))
         no_arguments = ast.arguments([], [], None, [], [], None, [])
         message = ast.Lambda(no_arguments, node.msg or ast.Constant(""))
-        test = _WithinAssert().visit(node.test)
-        return ast.copy_location(
-            ast.Expr(_helper("conclude", _helper("begin"), test, text, message)), node
-        )
+        self._within_assert = True
+        test = self.visit(node.test)
+        self._within_assert = False
+        concluded = _helper("conclude", _helper("begin"), test, text, message)
+        return ast.copy_location(ast.Expr(concluded), node)
 
-
-class _WithinAssert(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
         if len(node.ops) > 1 or (kind := type(node.ops[0]).__name__) not in _RELATIONS:
             return node
-        return _helper("relate", ast.Constant(kind), node.left, node.comparators[0])
+        related = _helper("relate", ast.Constant(kind), node.left, node.comparators[0])
+        return ast.copy_location(related, node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        if isinstance(node.func, ast.Name) and hasattr(builtins, node.func.id) and node.args:
+        name = node.func.id if isinstance(node.func, ast.Name) and node.args else ""
+        if name in _INSPECTIONS or (self._within_assert and hasattr(builtins, name)):
             node.func, node.args = _helper("apply").func, [node.func, *node.args]
         return node
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from hypothesis import strategies as st
+from hypothesis.control import BuildContext
+from hypothesis.internal.conjecture.data import ConjectureData
 
 from tconform.models.description import OwnConfig
 from tconform.results.check_id import NO_FAMILY, CheckId
@@ -35,7 +37,9 @@ class Check:
 
     def run(self, subject: object, arguments: Arguments) -> None:
         offered = self.parameters | arguments | {"subject": subject}
-        self.test(**{name: offered[name] for name in inspect.signature(self.test).parameters})
+        # Hypothesis's assume() and note() look for the context of a running test.
+        with BuildContext(ConjectureData.for_choices([]), wrapped_test=self.test):
+            self.test(**{name: offered[name] for name in inspect.signature(self.test).parameters})
 
 
 def each(

@@ -13,7 +13,7 @@ from tconform.results.schema import Contrast
 from tconform.testing.record import RECORD
 from tconform.testing.script import index_source, literal
 from tconform.testing.tolerance import differences, relative_error, scale
-from tconform.testing.traced import Traced, unwrap
+from tconform.testing.traced import Traced, call, unwrap
 
 MOST_RECORDED = 64  # numbers of one tensor
 
@@ -26,8 +26,11 @@ def assert_conforms(
     got, wanted = unwrap(actual), unwrap(expected)
     if not isinstance(name, str):
         raise TypeError('a comparison is named first: write assert_conforms("logits", a, b)')
-    if isinstance(wanted, float | int | list) and not isinstance(expected, Traced):
-        wanted = torch.tensor(wanted, dtype=torch.float64)
+    if isinstance(got, float):
+        actual = call(torch.tensor, actual, dtype=torch.float64)
+        got = unwrap(actual)
+    if isinstance(wanted, float | int) or (isinstance(wanted, list) and wanted is expected):
+        expected = wanted = torch.tensor(wanted, dtype=torch.float64)
     where = unwrap(where)
     shape = tuple(getattr(wanted, "shape", ()))
     if not (isinstance(got, Tensor) and isinstance(wanted, Tensor) and got.shape == shape):

@@ -47,8 +47,11 @@ def blamed_on(file: Path) -> Iterator[None]:
     except (Exception, SystemExit) as problem:  # noqa: BLE001 - it ends the run
         frames = traceback.extract_tb(problem.__traceback__)
         lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(file)]
+        hint = "; if the build brings it, import it within the test" * isinstance(
+            problem, ImportError
+        )
         raise Unusable(
-            f"{file}{''.join(lines[-1:])}: {type(problem).__name__}: {problem}"
+            f"{file}{''.join(lines[-1:])}: {type(problem).__name__}: {problem}{hint}"
         ) from None
 
 
@@ -76,8 +79,16 @@ def _refuse_habits_that_cannot_work(tree: ast.Module) -> None:
             )
         if isinstance(statement, ast.ClassDef) and statement.name.startswith("Test"):
             raise Unusable(f"write the tests of {statement.name} as plain functions")
-    for node in ast.walk(tree):
+    tests = (s for s in tree.body if isinstance(s, ast.FunctionDef) and s.name.startswith("test_"))
+    for node in (node for test in tests for node in ast.walk(test)):
         match node:
+            case ast.Attribute(ast.Name("pytest"), "approx") | ast.Attribute(
+                ast.Attribute(attr="testing")
+            ):
+                raise Unusable(
+                    f"line {node.lineno} uses {ast.unparse(node)}; write "
+                    'assert_conforms("a name", actual, expected), which derives its tolerance'
+                )
             case ast.Attribute(ast.Name("pytest"), "raises"):
                 raise Unusable(
                     f"line {node.lineno} uses pytest.raises; write `with may_refuse(ValueError, "

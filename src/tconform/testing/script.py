@@ -35,6 +35,7 @@ class Script:
     # For each comparison: how many statements come before it, and the lines that make it.
     comparisons: dict[str, tuple[int, str]] = field(default_factory=dict)
     refusals: list[Refusal] = field(default_factory=list)
+    unnamed: list[Callable[[], Any]] = field(default_factory=list)  # weak references to values
     names: Counter[str] = field(default_factory=Counter)
 
     def new_name(self, stem: str) -> str:

@@ -6,6 +6,7 @@ anywhere else), and lets any case be written out as a script.
 
 import difflib
 import operator
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,7 +16,7 @@ from torch.utils._pytree import tree_map
 from tconform.results.outcomes import Outcome, Recorded
 from tconform.testing.endings import Crash, MissingAttribute
 from tconform.testing.record import RECORD
-from tconform.testing.script import Named, call_source, index_source, literal
+from tconform.testing.script import Named, Script, call_source, index_source, literal
 
 ARITHMETIC = {
     "add": "+",
@@ -68,7 +69,10 @@ class Traced(Named):
         return call(self, *args, **kwargs)
 
     def __len__(self) -> int:
-        return _steering(expression("len({})", len, self))
+        try:
+            return _steering(expression("len({})", len, self))
+        except Crash as crash:  # it has no length, which may be the suite's mistake
+            raise MissingAttribute from crash.__cause__
 
     def __index__(self) -> int:
         return _steering(expression("int({})", int, self))
@@ -106,6 +110,7 @@ def call(function: Callable[..., Any], *args: Any, into: str = "result", **kwarg
         raise TypeError("a reproducer must be able to name the function, so write it with `def`")
     source = ""
     if script := record.script:
+        _name_what_is_held(script, but=[function, *args, *kwargs.values()])
         if isinstance(function, Traced):
             source = call_source(function._source, args, kwargs)
         else:
@@ -123,6 +128,20 @@ def call(function: Callable[..., Any], *args: Any, into: str = "result", **kwarg
             source = f"{into} = {source}"
         script.statements.append(source)
     return Traced(into if value is not None else "None", value)
+
+
+def _name_what_is_held(script: Script, but: list[Any]) -> None:
+    """A call may change what an expression gives, so those that the case still holds get names."""
+    still_unnamed: list[Callable[[], Any]] = []
+    for held in filter(lambda one: one is not None, (weak() for weak in script.unnamed)):
+        is_number = isinstance(held._value, int | float)
+        if not is_number and any(held is given for given in but):
+            still_unnamed.append(weakref.ref(held))
+        else:
+            name = script.new_name("value")
+            script.statements.append(f"{name} = {held._source}")
+            vars(held)["_source"] = name
+    script.unnamed = still_unnamed
 
 
 def expression(template: str, compute: Callable[..., Any], *operands: Any) -> Traced:
@@ -157,12 +176,16 @@ def _steering(count: Traced) -> int:
 
 
 def _evaluate(source: str, compute: Callable[[], Any]) -> Traced:
+    script = RECORD.get().script
     try:
-        return Traced(source, compute())
+        traced = Traced(source, compute())
     except (Exception, SystemExit) as raised:
-        if script := RECORD.get().script:
+        if script:
             script.statements.append(source)
         raise Crash from raised
+    if script:
+        script.unnamed.append(weakref.ref(traced))
+    return traced
 
 
 def _operator(name: str, template: str, *, reflected: bool = False) -> Callable[..., Traced]:

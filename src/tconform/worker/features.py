@@ -1,8 +1,8 @@
 """One probe for each feature that some release lacks.
 
-A feature is there if the interface declares it, or else if using it on a tiny model has an effect. A
-probe never reads the version or the source, and it leaves to the checks whether the feature works rightly. A probe that turns
-false for a feature that worked is reported as `removed`.
+A feature is there if the interface declares it, or else if using it on a tiny model has an effect.
+A probe never reads the version or the source, and it leaves to the checks whether the feature works
+rightly. A probe that turns false for a feature that worked is reported as `removed`.
 """
 
 import importlib.util

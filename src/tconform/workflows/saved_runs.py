@@ -42,10 +42,10 @@ def diff(first: Path, second: Path) -> Results:
 
 
 def _pairs(earlier: Results, later: Results) -> list[tuple[SubjectResult, SubjectResult]]:
-    """Pair subjects of the same name, and then each run's last other one on like devices and dtypes."""
+    """Pair subjects of one name, and then each run's last other one on each device and dtype."""
     settings = [{(s.device, s.dtype) for s in run.subjects} for run in (earlier, later)]
-    if settings[0] & settings[1] and (lone := settings[0] ^ settings[1]):
-        raise Unusable(f"only one of the two runs has results on {' in '.join(lone.pop())}")
+    if settings[0] & settings[1] and (odd := settings[0] ^ settings[1]):
+        raise Unusable(f"only one of the two runs has results on {' in '.join(odd.pop())}")
     before, after = (
         {subject.label: subject for subject in run.subjects} for run in (earlier, later)
     )

@@ -8,6 +8,8 @@ from textwrap import dedent
 from types import ModuleType
 from typing import Any
 
+import torch
+
 from tconform.testing.script import Script, literal
 
 PREAMBLE = "torch.set_grad_enabled(False)"
@@ -34,6 +36,8 @@ def source(script: Script, comparison: str, device: str) -> str:
             return
         elif not callable(used):
             helpers[name] = f"{name} = {literal(used)}"
+        elif getattr(torch, name, None) is used:
+            imports.add(f"from torch import {name}")
         elif not used.__module__.startswith("tconform"):
             imports.add(f"from {used.__module__.lstrip('_')} import {used.__name__}")
         else:
