@@ -89,7 +89,7 @@ def _error(raised: BaseException) -> Outcome:
     if in_suite and "Traced" in str(raised):
         detail = (
             f"{type(raised).__name__}: this needs a plain value, so compare with "
-            "assert_conforms(name, actual, expected), or pass the build's values with call(function, value)"
+            "assert_conforms(name, actual, expected), or use call(function, value)"
         )
     return Outcome(ENDING, "error", 0, 0, detail, f"{Path(frame.f_code.co_filename).name}:{line}")
 

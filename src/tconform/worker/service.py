@@ -2,9 +2,11 @@
 
 import logging
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -55,11 +57,13 @@ class Service:
         self.reached_in_importing = set(reach.REACHED)
         # In a fork, this search would copy every page of memory.
         self.functions = functions.live_functions(Path(launch.package))
+        self.modules_searched = len(sys.modules)
         self.patches = Patches() if launch.plugin else None
 
     def answer(self, request: Request) -> Iterator[Reply]:
         match request:
             case Run():
+                self._import_modules_of([function for function, _ in request.transplants])
                 with self._transplanted(request.transplants):
                     yield from self._run_all(request)
             case Observe():
@@ -68,6 +72,22 @@ class Service:
                 yield self._trace(request)
             case Renew():
                 self.spent = True
+        self._find_new_functions()
+
+    def _import_modules_of(self, functions: list[Function]) -> None:
+        """Import them before any case does, so that their functions can be given other code."""
+        for file in {function.file for function in functions}:
+            module = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+            with suppress(Exception):  # which the check will then meet
+                import_module(f"transformers.{module}")
+        self._find_new_functions()
+
+    def _find_new_functions(self) -> None:
+        """Search now, since the collector freezes whatever a request leaves behind."""
+        if len(sys.modules) > self.modules_searched:
+            self.modules_searched = len(sys.modules)
+            for name, found in functions.live_functions(Path(self.launch.package)).items():
+                self.functions[name] = list({*self.functions[name], *found})
 
     @contextmanager
     def _transplanted(self, transplants: list[tuple[Function, str]]) -> Iterator[None]:
