@@ -10,6 +10,7 @@ from tconform.cases import caches
 from tconform.testing import (
     ATTENTIONS,
     EVERY,
+    OTHERS,
     ROTARY,
     WINDOWED,
     Unsupported,
@@ -58,6 +59,7 @@ def assert_holds(name, cache, expected):
     family=EVERY, attention=ATTENTIONS, cache=["default", "legacy", "dynamic", "static"], weight=0.6
 )
 @each(family=WINDOWED, attention=ATTENTIONS, cache=["sliding"])
+@each(family=OTHERS, pieces=["tokens", "chunks"], weight=0.25)
 @given(case=caches.split_prompts())
 def test_any_split_equals_one_pass(subject, case):
     """Feeding a prompt through a cache in pieces gives the logits of the whole prompt.
@@ -65,6 +67,7 @@ def test_any_split_equals_one_pass(subject, case):
     Promised by transformers' caching guide: a cache only saves work.
     """
     model = subject.build(case.model)
+    model.require("causality")
     cache, expected = subject.cache(model, case), model.truth.run(case.prompt)
     keyword = {"keyword": "past_key_values"} if case.old_keyword else {}
     for start, stop in case.pieces:

@@ -5,15 +5,18 @@ from copy import copy
 from hypothesis import given
 from msgspec.structs import replace
 
-from tconform.cases import checkpoints
+from tconform.cases import checkpoints, passes
+from tconform.models.blueprint import VARIANTS
 from tconform.models.config import config_for, documented_defaults
 from tconform.models.families import FAMILIES
 from tconform.models.reading import flat_config
 from tconform.testing import (
     EVERY,
+    OTHERS,
     assert_at_least,
     assert_conforms,
     assert_equal,
+    assert_unchanged,
     call,
     each,
     may_refuse,
@@ -102,6 +105,32 @@ def test_what_is_saved_means_the_same(subject, case):
     assert_logits("logits after loading", loaded, case)
     for name, value in settings.items():
         assert_equal(f"setting {name}", getattr(loaded.module.generation_config, name), value)
+
+
+@each(family=OTHERS, weight=0.1)
+@given(case=passes.plain_passes())
+def test_a_saved_model_loads_as_it_was(subject, case):
+    """`save_pretrained` and then `from_pretrained` give a model with the same logits."""
+    model, prompt = subject.build(case.model), replace(case.prompt, embeds=False)
+    loaded = call(
+        subject.architectures.saved_and_loaded, model.module, case.model.attention, into="loaded"
+    )
+    assert_conforms("logits", loaded(**model.inputs(prompt)).logits, model.truth.run(prompt).logits)
+
+
+@each(family=EVERY, weight=0.2)
+@each(family=OTHERS, options=VARIANTS, weight=0.05)
+@given(case=checkpoints.shared_checkpoints())
+def test_the_same_files_give_the_same_results(subject, case):
+    """Two builds that load the same config and weights give the same logits and losses, and miss
+    the same number of weights. This shows maths that is wrong on every path."""
+    model = subject.from_checkpoint(case.model)
+    expected, logits = model.truth.run(case.prompt), model.run(case.prompt).logits
+    assert_conforms("logits", logits, expected.logits)
+    assert_unchanged("logits, between builds", logits)
+    assert_unchanged("unmatched weights", call(getattr, model.module, "unmatched", None))
+    output = model.run(case.prompt, labels=case.prompt.ids)
+    assert_unchanged("losses", call(subject.architectures.losses, output, into="losses"))
 
 
 @each(family=EVERY, weight=0.4)

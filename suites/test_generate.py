@@ -9,6 +9,7 @@ from tconform.cases.prompts import Prompt
 from tconform.reference.evidence import CONVINCING, evidence_of_bias
 from tconform.testing import (
     EVERY,
+    OTHERS,
     assert_at_least,
     assert_at_most,
     assert_conforms,
@@ -22,6 +23,8 @@ from tconform.testing import (
 @each(family=EVERY, mode=["greedy", "sample", "beam"], weight=2)
 @each(family=EVERY, mode=["assisted", "lookup"], weight=1.5)
 @each(family=EVERY, mode=["contrastive", "chunked"])
+@each(family=OTHERS, mode=["greedy"], weight=0.25)
+@each(family=OTHERS, mode=["sample", "beam", "assisted", "lookup", "chunked"], weight=0.1)
 @given(case=generation.generations())
 def test_decoding_equals_the_reference(subject, case):
     """Each mode gives the scores and tokens that its paper defines, whatever the cache, padding,

@@ -5,7 +5,16 @@ from hypothesis import given
 from msgspec.structs import replace
 
 from tconform.cases import passes
-from tconform.testing import ATTENTIONS, EVERY, WINDOWED, assert_conforms, assert_equal, call, each
+from tconform.testing import (
+    ATTENTIONS,
+    EVERY,
+    OTHERS,
+    WINDOWED,
+    assert_conforms,
+    assert_equal,
+    call,
+    each,
+)
 
 
 def altered(prompt, slots):
@@ -18,17 +27,20 @@ def altered(prompt, slots):
 
 
 @each(family=EVERY, attention=ATTENTIONS, weight=0.5)
+@each(family=OTHERS, weight=0.2)
 @given(case=passes.altered_futures())
 def test_no_token_sees_the_future(subject, case):
     """Changing later tokens leaves earlier logits as they were (Vaswani et al. 2017)."""
     model, prompt, cut = subject.build(case.model), case.prompt, case.cut
-    model.truth.run(prompt)
+    model.require("causality")
+    model.truth.run(prompt)  # for the tolerance
     before = model.run(prompt).logits
     after = model.run(altered(prompt, range(cut, prompt.length))).logits
     assert_conforms("earlier logits", after[:, :cut], before[:, :cut], where=prompt.real[:, :cut])
 
 
 @each(family=EVERY, attention=ATTENTIONS, weight=1.3)
+@each(family=OTHERS, weight=0.3)
 @given(case=passes.padded_passes())
 def test_padding_changes_nothing(subject, case):
     """Tokens that `attention_mask` hides, on either side or in between, have no influence, and
@@ -65,6 +77,7 @@ def test_a_position_depends_on_exactly_its_window(subject, case):
 
 
 @each(family=EVERY)
+@each(family=OTHERS, weight=0.2)
 @given(case=passes.rich_passes())
 def test_sdpa_equals_eager(subject, case):
     """The attention implementation changes speed and nothing else (transformers' docs)."""
@@ -76,6 +89,7 @@ def test_sdpa_equals_eager(subject, case):
 
 
 @each(family=EVERY)
+@each(family=OTHERS, weight=0.1)
 @given(case=passes.batches())
 def test_rows_are_independent(subject, case):
     """A row gives the same logits in a batch as alone."""

@@ -8,6 +8,7 @@ from tconform.reference.decoder import balancing_loss
 from tconform.testing import (
     ATTENTIONS,
     EVERY,
+    OTHERS,
     ROUTED,
     assert_at_least,
     assert_conforms,
@@ -17,19 +18,17 @@ from tconform.testing import (
 )
 
 
-def train(subject, model, case):
+def train(model, case):
     inputs = model.inputs(replace(case.prompt, embeds=False)) | {"labels": case.label_ids}
     if case.prompt.embeds:
         inputs["inputs_embeds"] = inputs.pop("input_ids")
-    if case.model.attention_dropout:
-        model.require("option attention_dropout")
     if case.num_items_in_batch:
         model.require("num_items_in_batch")
         inputs["num_items_in_batch"] = case.num_items_in_batch
     if case.preshifted:
         model.require("shift_labels")
         inputs |= case.preshifted_labels
-    return call(subject.models.training_step, model.module, **inputs, into="step")
+    return model.train(**inputs)
 
 
 def assert_gradient(model, name, step, expected):
@@ -39,12 +38,14 @@ def assert_gradient(model, name, step, expected):
 
 
 @each(family=EVERY, attention=ATTENTIONS, weight=1.2)
+@each(family=OTHERS, weight=0.1)
 @given(case=training.training_steps())
 def test_loss_and_gradients_equal_the_reference(subject, case):
     """The loss is the cross-entropy of each next label that is not -100, averaged or else divided
     by `num_items_in_batch`, and the gradients are its derivatives (the docs of `forward`)."""
     model = subject.build(case.model)
-    step = train(subject, model, case)
+    model.require("shifted labels")
+    step = train(model, case)
     loss, gradients = model.truth.train(case.prompt, case.label_ids, case.num_items_in_batch)
     assert_conforms("loss", step["loss"], loss)
     for name, gradient in gradients.items():
@@ -52,25 +53,27 @@ def test_loss_and_gradients_equal_the_reference(subject, case):
 
 
 @each(family=EVERY, kind=["reentrant", "nonreentrant"], weight=0.6)
+@each(family=OTHERS, kind=["nonreentrant"], weight=0.1)
 @given(case=training.checkpointed_steps())
 def test_checkpointing_changes_nothing(subject, case):
     """Recomputing activations gives the same loss and gradients, under dropout too (Chen et al.
     2016)."""
     model = subject.build(case.model)
+    model.require("checkpointing")
     if not case.reentrant:
         model.require("a choice of checkpointing")
     if case.frozen_embeddings:
         call(subject.models.freeze_embeddings, model.module)
-    plain = train(subject, model, case)
+    plain = train(model, case)
     choice = [] if model.lacks("a choice of checkpointing") else [{"use_reentrant": case.reentrant}]
     model.module.gradient_checkpointing_enable(*choice)
-    lengths = call(subject.models.watch, model.module, into="passes")
-    recomputed = train(subject, model, case)
+    lengths = model.watch_layers()
+    recomputed = train(model, case)
 
     model.truth.run(case.prompt)  # for the tolerance
     assert_at_least("passes through the first layer", call(len, lengths), 2)
     assert_conforms("loss", recomputed["loss"], plain["loss"])
-    for name in model.truth.weights():
+    for name in model.gradient_names:
         if not (case.frozen_embeddings and "embed" in name):
             assert_gradient(model, name, recomputed, plain.get(name))
 

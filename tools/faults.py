@@ -49,8 +49,8 @@ def run(options: Namespace) -> int:
     chosen = edits.load(options.names)
     options.family = options.family or list({f for edit in chosen for f in _families(edit)})
     with session_for(options) as current:
-        current.select()
         versions = dict.fromkeys(edit.release for edit in chosen)
+        current.select([Release(max(map(Version, versions)))])
         releases = {v: prepare(Release(Version(v)), current.index) for v in versions}
         for version, release in releases.items():
             needed = {f for edit in chosen if edit.release == version for f in _families(edit)}

@@ -49,7 +49,7 @@ def test_the_worker_restarts_and_the_case_is_replayed_on_the_cpu(tree):
         prepare(Folder("tree", tree.folder / "transformers"), Index()), device="cuda"
     )
     catalog = Catalog()
-    checks = catalog.select("replica", ["llama", "opt"])
+    checks = catalog.select("replica", ["llama", "opt"], all_own=False)
     with closing(Pool(catalog, 1, 20)) as pool:
         runner = Runner(pool, Cases(catalog, 0), checks, "quick", fresh=True)
         runner.complete([subject])

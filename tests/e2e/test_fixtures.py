@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from tconform.builds.index import Index
 from tconform.builds.overlays import release_folder
+from tconform.models.families import EVERY, OTHERS
 from tconform.render import markdown
 from tconform.results import ledger
 from tconform.results.outcomes import CaseResult, Outcome
@@ -36,13 +37,13 @@ def traits():
     cases = Cases(Catalog(), 0)
     return {
         check.id: [drawn.traits for drawn in cases.drawn(check.id, range(12))]
-        for check in cases.catalog.select(None, ["all"])
+        for check in cases.catalog.select(None, EVERY, all_own=False)
     }
 
 
 def test_no_symptom_names_a_check_or_a_trait_that_does_not_exist(traits):
     known = {word for drawn in traits.values() for words in drawn for word in words}
-    for symptom in [*ledger.issues(), *episode_table.load([])]:
+    for symptom in [*(i for i in ledger.issues() if i.families == EVERY), *episode_table.load([])]:
         assert any(Expression(symptom.check or "/").within(check) for check in traits), symptom
         words = set(symptom.case.replace("(", " ").replace(")", " ").split()) - {"and", "or", "not"}
         assert words - {"source-spelling:rope_parameters"} <= known, symptom
@@ -61,7 +62,8 @@ def test_an_issue_that_nothing_shows_any_more_is_stale():
 
 
 def test_the_page_of_invariants_is_up_to_date():
-    page = markdown.invariants([(check.id, check.promise) for check in Catalog().checks.values()])
+    checks = Catalog().select(None, [*EVERY, *OTHERS], all_own=False)
+    page = markdown.invariants([(check.id, check.promise) for check in checks])
     assert (ROOT / "docs/invariants.md").read_text().strip() == page
 
 

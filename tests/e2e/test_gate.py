@@ -95,7 +95,7 @@ def test_a_candidate_that_cannot_be_imported(tconform, tree, code, cause):
 
 
 def test_a_selection_that_nothing_supports(tconform):
-    run = tconform("gate", "4.43.4", "-k", "packed", "--profile", "quick")
+    run = tconform("gate", "4.43.4", "-k", "packed", "--family", "reference", "--profile", "quick")
     assert (run.code, "no selected check is supported" in run.err) == (2, True)
 
 
@@ -210,7 +210,15 @@ def test_a_baseline_that_stops_importing_gives_no_pass(tconform, tree, copy_of_r
     baseline = copy_of_release(tmp_path / "baseline")
     baseline.append("models/opt/modeling_opt.py", "__import__('os').abort()")
     tree.break_rope()
-    gate = ("gate", tree.folder, "--baseline", baseline.folder, "-k", "forward/", "--no-explain")
+    gate = (
+        "gate",
+        tree.folder,
+        "--baseline",
+        baseline.folder,
+        "-k",
+        "forward/ and eager",
+        "--no-explain",
+    )
     assert tconform(*gate, "--family", "llama").code == 1  # which stores the baseline's results
     assert tconform(*gate, "--family", "llama,opt").code == 2
 

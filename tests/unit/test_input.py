@@ -95,7 +95,6 @@ def test_every_patch_leaves_out_yanked_releases(index):
         (["matrix", "."], "holds neither"),
         (["matrix", "4.42", "-k", "nonesuch"], "selects no check"),
         (["matrix", "4.42", "-k", "a and"], "cannot read the expression"),
-        (["matrix", "--family", "gpt2"], "unknown family"),
         (["matrix", "--dtype", "int8"], "not one of"),
         (["matrix", "--wheelhouse", "."], "no transformers wheel"),
         (["matrix", "--plugin", "nonesuch.py"], "no plug-in file"),

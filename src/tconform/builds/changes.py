@@ -3,7 +3,8 @@
 import re
 import sys
 import warnings
-from collections.abc import Iterable
+from functools import cache as memoised
+from pathlib import Path
 
 from tconform.builds.build import Build
 from tconform.support import cache
@@ -17,12 +18,17 @@ def changed_files(baseline: Build, candidate: Build) -> list[str]:
     return sorted({path for path, _ in baseline.files.items() ^ candidate.files.items()})
 
 
-def affected(families: Iterable[str], baseline: Build, candidate: Build) -> list[str]:
-    """List the families that may run changed code: all of them, if that is shared code."""
+def affected(folders: dict[str, str], baseline: Build, candidate: Build) -> list[str]:
+    """List the families that may run changed code: all of them, if that is shared code.
+
+    `folders` gives each family's folder within models/.
+    """
     owners = {owner(path) for path in changed_files(baseline, candidate)}
     if None in owners or baseline.packages != candidate.packages:
-        return list(families)
-    return [family for family in families if owners & _models_used_by(family, candidate)]
+        return list(folders)
+    return [
+        family for family, folder in folders.items() if owners & _models_used_by(folder, candidate)
+    ]
 
 
 def uncompilable(baseline: Build, candidate: Build) -> list[str]:
@@ -68,9 +74,13 @@ def _models_used_by(model: str, build: Build) -> set[str]:
     used, waiting = set(), [model]
     while waiting:
         used.add(name := waiting.pop())
-        for file in build.package.glob(f"models/{name}/*.py"):
-            # Modular files are templates from which the modules that run are generated.
-            if not file.name.startswith(("modular_", "convert_")):
-                found = _OTHER_MODEL.findall(file.read_bytes())
-                waiting += {b"".join(parts).decode() for parts in found} - used - {"auto"}
+        waiting += _imported_by(build.package / "models" / name) - used
     return used
+
+
+@memoised
+def _imported_by(folder: Path) -> set[str]:
+    # Modular files are templates from which the modules that run are generated.
+    files = (f for f in folder.glob("*.py") if not f.name.startswith(("modular_", "convert_")))
+    found = (parts for file in files for parts in _OTHER_MODEL.findall(file.read_bytes()))
+    return {b"".join(parts).decode() for parts in found} - {"auto"}

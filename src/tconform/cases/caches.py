@@ -5,10 +5,12 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from tconform.cases.draw import Draw, strategy
+from tconform.cases import architectures
+from tconform.cases.draw import Draw, or_for_others, strategy
 from tconform.cases.models import tiny_model
 from tconform.cases.prompts import Case, Prompt, Rows, padded, plain_prompt, rich_prompt, tokens
 from tconform.models.description import Data, Description
+from tconform.models.spec import Model
 
 # default: whatever the model makes. trimmed: a dynamic cache that drops what a window has left.
 CacheKind = Literal["default", "legacy", "dynamic", "trimmed", "static", "sliding", "sink"]
@@ -138,14 +140,29 @@ def _model_for(d: Draw, cache: str) -> Description:
     return tiny_model(d, window="some layer" if cache in {"sliding", "trimmed"} else "any")
 
 
-def _cuts(d: Draw, model: Description, length: int) -> tuple[int, ...]:
+def _cuts(d: Draw, model: Model, length: int) -> tuple[int, ...]:
     cuts = [d.near(model.active_window, 1, length - 1)]
     while len(cuts) < 4 and (cut := cuts[-1] + d.pick((1, 1, 2, 3, 5))) < length:
         cuts.append(cut)
     return tuple(cuts)
 
 
+def _split_prompt(d: Draw) -> Split:
+    model = architectures.blueprint_model(d)
+    prompt = architectures.prompt_for(
+        d, model, (None, None, None, "left"), shortest=d.pick((2, 8, 8))
+    )
+    first_real = max(mask.index(1) for mask in prompt.full_mask)
+    # Decoding one token at a time is what most people do, and takes other code than a chunk does.
+    cuts = _cuts(d, model, prompt.length)
+    if d.fixed["pieces"] == "tokens":
+        cuts = tuple(range(max(1, prompt.length - d.between(1, 3)), prompt.length))
+    cuts = tuple(cut for cut in cuts if cut > first_real)
+    return Split(model=model, prompt=prompt, cache="default", cuts=cuts, capacity=prompt.length)
+
+
 @strategy
+@or_for_others(_split_prompt)
 def split_prompts(d: Draw) -> Split:
     cache = d.fixed["cache"]
     model = _model_for(d, cache)

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from tconform.cases.draw import DoesNotApply, Draw, strategy
+from tconform.cases import architectures
+from tconform.cases.draw import DoesNotApply, Draw, or_for_others, strategy
 from tconform.cases.models import tiny_model, with_scaling
 from tconform.cases.prompts import Case, Prompt, tokens
 from tconform.models.config import config_for
@@ -83,6 +84,18 @@ def checkpoints(d: Draw) -> Checkpoint:
 def saved_models(d: Draw) -> Checkpoint:
     model, prompt = _configured(d, scaled=d.one_in(2))
     return Checkpoint(model=model, prompt=prompt, files=d.pick(("safetensors", "sharded")))
+
+
+def _shared_checkpoint(d: Draw) -> Case:
+    model = architectures.blueprint_model(d, from_checkpoint=True)
+    return Case(model=model, prompt=Prompt(tokens=tokens(d, model, 2, architectures.LONGEST)))
+
+
+@strategy
+@or_for_others(_shared_checkpoint)
+def shared_checkpoints(d: Draw) -> Case:
+    model, prompt = _configured(d, scaled=d.one_in(2))
+    return Case(model=model, prompt=prompt)
 
 
 @strategy

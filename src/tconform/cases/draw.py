@@ -7,9 +7,12 @@ from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
+from tconform.models.blueprint import Blueprint
+
 T = TypeVar("T")
 
-# The fixed parameters of the check that is being drawn for, and under "config" the user's own file.
+# The fixed parameters of the check that is being drawn for, and under "config" what is given for
+# its models: the user's own file, or an architecture's blueprint.
 PARAMETERS: ContextVar[dict[str, Any]] = ContextVar("parameters")
 
 
@@ -56,3 +59,14 @@ def strategy(build: Callable[[Draw], T]) -> Callable[[], st.SearchStrategy[T]]:
         return build(Draw(draw))
 
     return composite
+
+
+def or_for_others(
+    other: Callable[[Draw], T],
+) -> Callable[[Callable[[Draw], T]], Callable[[Draw], T]]:
+    """Draw with `other` for an architecture that has no reference."""
+
+    def either(build: Callable[[Draw], T]) -> Callable[[Draw], T]:
+        return lambda d: (other if isinstance(d.fixed.get("config"), Blueprint) else build)(d)
+
+    return either

@@ -5,10 +5,12 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from tconform.cases import architectures
 from tconform.cases.caches import CacheKind
-from tconform.cases.draw import DoesNotApply, Draw, strategy
+from tconform.cases.draw import DoesNotApply, Draw, or_for_others, strategy
 from tconform.cases.models import tiny_model, with_scaling
 from tconform.cases.prompts import PAD, Case, Prompt, padded, plain_prompt, tokens
+from tconform.models.blueprint import VOCAB
 from tconform.models.description import Description
 from tconform.models.families import FAMILIES
 from tconform.models.rules import Rules
@@ -27,7 +29,7 @@ class Generation(Case, frozen=True, kw_only=True):
     own_cache: bool = False  # passed as an object, not named
     warm: int = 0  # tokens of the prompt that the cache already holds
 
-    draft: Description | None = None
+    draft: Any = None  # a model, of the same kind as the case's
     draft_tokens: int = 0
     draft_schedule: str = "constant"
     draft_confidence: float = 0.0  # below which it stops guessing
@@ -80,7 +82,37 @@ class Generation(Case, frozen=True, kw_only=True):
         }
 
 
+def _plain_generation(d: Draw) -> Generation:
+    """Leave out the processors, which are shared code that the reference's families check."""
+    mode, model = d.fixed["mode"], architectures.blueprint_model(d)
+    speculates = mode in {"assisted", "lookup"}
+    sides = [None] if speculates else [None, "left"]
+    prompt = architectures.prompt_for(d, model, sides, 1 if speculates else None, shortest=3)
+    prompt = replace(prompt, mask=prompt.full_mask, positions=None)
+    rules = Rules(
+        max_new_tokens=d.between(3, 5),
+        pad_token_id=model.vocab - 1,
+        eos_token_id=(model.vocab - 2,),
+        suppress_tokens=(PAD, *range(model.vocab, VOCAB)),
+        do_sample=mode == "sample",
+        top_k=0 if mode == "sample" else None,
+        num_beams=2 if mode == "beam" else 1,
+    )
+    case = Generation(model=model, prompt=prompt, rules=rules)
+    match mode:
+        case "assisted":  # by a draft that is always right, or seldom
+            return replace(
+                case, draft=replace(model, seed=model.seed + d.between(0, 1)), draft_tokens=2
+            )
+        case "lookup":
+            return replace(case, prompt=prompt.extended([prompt.tokens[0][:2]]), lookup_tokens=2)
+        case "chunked":
+            return replace(case, chunk_size=d.between(2, prompt.length - 1))
+    return replace(case, cache="none" if d.one_in(6) else "default")
+
+
 @strategy
+@or_for_others(_plain_generation)
 def generations(d: Draw) -> Generation:
     mode = d.fixed["mode"]
     speculates = mode in {"assisted", "lookup"}

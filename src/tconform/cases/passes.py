@@ -7,7 +7,8 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 from torch import Tensor
 
-from tconform.cases.draw import Draw, strategy
+from tconform.cases import architectures
+from tconform.cases.draw import Draw, or_for_others, strategy
 from tconform.cases.models import tiny_model, with_scaling
 from tconform.cases.prompts import Case, Prompt, Rows, padded, plain_prompt, rich_prompt, tokens
 from tconform.models.description import Description
@@ -73,6 +74,7 @@ class Precision(Case, frozen=True, kw_only=True):
 
 
 @strategy
+@or_for_others(architectures.unpadded_passes)
 def plain_passes(d: Draw) -> Case:
     model = tiny_model(d, scaled=False, rarity=d.pick((8, 2, 3)))
     if d.one_in(4):  # faint activations show a norm's epsilon
@@ -86,6 +88,7 @@ def plain_passes(d: Draw) -> Case:
 
 
 @strategy
+@or_for_others(architectures.passes)
 def rich_passes(d: Draw) -> Case:
     model = tiny_model(d)
     return Case(model=model, prompt=rich_prompt(d, model))
@@ -145,7 +148,13 @@ def _scaled_model(d: Draw) -> Description:
     return with_scaling(d, model, d.fixed["scaling"])
 
 
+def _altered_future(d: Draw) -> Cut:
+    case = architectures.passes(d, (None, None, "right"))
+    return Cut(model=case.model, prompt=case.prompt, cut=d.between(1, case.prompt.length - 1))
+
+
 @strategy
+@or_for_others(_altered_future)
 def altered_futures(d: Draw) -> Cut:
     model = tiny_model(d)
     prompt = rich_prompt(d, model, sides=("right",), shortest=2)
@@ -153,6 +162,7 @@ def altered_futures(d: Draw) -> Cut:
 
 
 @strategy
+@or_for_others(lambda d: architectures.passes(d, ("left", "left", "right")))
 def padded_passes(d: Draw) -> Case:
     side = d.pick(("left", "right", "left", "both", "holes"))
     model = tiny_model(d, window="none" if side == "holes" else "any")
@@ -173,6 +183,7 @@ def windowed_passes(d: Draw) -> Case:
 
 
 @strategy
+@or_for_others(lambda d: architectures.passes(d, [None], batch=2))
 def batches(d: Draw) -> Case:
     model = tiny_model(d)
     prompt = rich_prompt(d, model, batch=d.between(2, 3))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Self
+from typing import Any, Self
 
 import torch
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tconform.cases.draw import Draw
 from tconform.models.description import Data, Description
+from tconform.models.spec import Model
 
 Rows = tuple[tuple[int, ...], ...]
 PAD = 0  # no prompt has it as a real token
@@ -106,7 +107,7 @@ class Prompt(Data, frozen=True, kw_only=True):
 class Case(Data, frozen=True, kw_only=True, tag=True, tag_field="case"):
     """A model and a prompt: what most cases have."""
 
-    model: Description
+    model: Any  # a Description, or a ModelSpec where there is no reference
     prompt: Prompt
 
     @property
@@ -126,7 +127,7 @@ class Case(Data, frozen=True, kw_only=True, tag=True, tag_field="case"):
         }
 
 
-def tokens(d: Draw, model: Description, batch: int, length: int) -> Rows:
+def tokens(d: Draw, model: Model, batch: int, length: int) -> Rows:
     noise = d.noise()
     return tuple(
         tuple(noise.randrange(1, model.vocab - 1) for _ in range(length)) for _ in range(batch)
@@ -134,7 +135,7 @@ def tokens(d: Draw, model: Description, batch: int, length: int) -> Rows:
 
 
 def plain_prompt(
-    d: Draw, model: Description, *, batch: int | None = None, shortest: int = 1, longest: int = 10
+    d: Draw, model: Model, *, batch: int | None = None, shortest: int = 1, longest: int = 10
 ) -> Prompt:
     """Draw unpadded rows whose length leans toward the model's window."""
     length = d.near(model.active_window, shortest, longest)

@@ -6,7 +6,8 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from tconform.cases.draw import Draw, strategy
+from tconform.cases import architectures
+from tconform.cases.draw import Draw, or_for_others, strategy
 from tconform.cases.models import tiny_model
 from tconform.cases.prompts import Case, Rows, rich_prompt
 from tconform.models.families import FAMILIES
@@ -69,7 +70,20 @@ def _dropouts(d: Draw) -> list[str]:
     return [name for name in DROPOUTS if FAMILIES[d.fixed["family"]].has(name)]
 
 
+def _plain_step(d: Draw) -> Step:
+    model = architectures.blueprint_model(d)
+    prompt = architectures.prompt_for(d, model, [None], shortest=4)
+    noise = d.noise()
+    labels = tuple(
+        (*(t if noise.random() < 0.7 else IGNORED_LABEL for t in row[:-1]), row[-1])
+        for row in prompt.tokens
+    )
+    reentrant = d.fixed["kind"] == "reentrant" if "kind" in d.fixed else None
+    return Step(model=model, prompt=prompt, labels=labels, reentrant=reentrant)
+
+
 @strategy
+@or_for_others(_plain_step)
 def training_steps(d: Draw) -> Step:
     # Dropout that drops everything needs no random numbers, and shows where it is applied.
     certain = d.sometimes(5, *_dropouts(d))
@@ -78,6 +92,7 @@ def training_steps(d: Draw) -> Step:
 
 
 @strategy
+@or_for_others(_plain_step)
 def checkpointed_steps(d: Draw) -> Step:
     step = _step(d, {name: 0.3 for name in _dropouts(d) if name != "layer_dropout" and d.one_in(2)})
     return replace(step, reentrant=d.fixed["kind"] == "reentrant", frozen_embeddings=d.one_in(4))

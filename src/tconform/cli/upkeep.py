@@ -13,6 +13,7 @@ from tconform.builds import specs
 from tconform.builds.index import Index
 from tconform.builds.wheelhouse import fill
 from tconform.cli.options import suites_of
+from tconform.models.families import OTHER, USUAL, expanded
 from tconform.render import markdown, terminal
 from tconform.running.catalog import Catalog
 from tconform.support.cache import cache_folder
@@ -23,6 +24,7 @@ REMADE_OFFLINE = {
     "results": "outcomes of cases",
     "explanations": "shrunk cases, reproducers and suspects",
     "cases": "drawn cases",
+    "blueprints": "tiny configs of the architectures that have no reference",
     "trees": "snapshots of source trees and commits",
     "blobs": "the files of those snapshots",
     "bytecode": "compiled modules",
@@ -38,7 +40,10 @@ DOWNLOADED = {
 
 
 def checks(arguments: Namespace) -> int:
-    listed = Catalog(suites=suites_of(arguments)).select(arguments.k, arguments.family or [])
+    # Which other architectures there are depends on the builds, so one name stands for them all.
+    named = arguments.family or []
+    families = expanded(named or USUAL, [OTHER])
+    listed = Catalog(suites=suites_of(arguments)).select(arguments.k, families, all_own=not named)
     if arguments.markdown:
         terminal.say(markdown.invariants([(check.id, check.promise) for check in listed]))
     else:

@@ -173,6 +173,8 @@ def _departure(on_bad: Observed, on_good: Observed | None, failure: Outcome) -> 
         return (
             f"{first.tensor}, at position {first.position} of row {first.row}, in pass {first.call}"
         )
+    if not on_bad.has_reference:
+        return "no layer is known, since this model has no reference"
     if failure.status == "crash":
         return f"no layer before it raised{f' in {failure.raised_in}' if failure.raised_in else ''}"
     return f"no layer; first in {failure.comparison}, which {_said(failure)}"

@@ -44,7 +44,9 @@ def describe(case: object) -> str:
 
 def _model(model: Model) -> str:
     if isinstance(model, ModelSpec):
-        return f"{model.model_type} with {model.attention} attention"
+        config = model.config.get("text_config", model.config)
+        moved = [f"{key}={json.dumps(config[key])}" for key in model.options]
+        return ", ".join([f"{model.model_type} with {model.attention} attention", *moved])
     shared = f" over {model.kv_heads} for keys and values" * (model.kv_heads != model.heads)
     options = {k: v for k, v in config_for(model).items() if k not in _SIZES and v is not None}
     if model.max_positions < 16:

@@ -1,14 +1,13 @@
 """The model families, each read from a short description in fixtures/models/."""
 
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 from msgspec import UNSET, Struct
 
 from tconform.models.description import Description, RopeKind
-from tconform.support.errors import Unusable
 from tconform.support.paths import FIXTURES
 
 
@@ -78,6 +77,9 @@ FAMILIES = {
     for path in sorted((FIXTURES / "models").glob("[!_]*.toml"))
 }
 EVERY = tuple(FAMILIES)
+# Stands for each architecture that has no reference. Which those are depends on the builds.
+OTHER = "other"
+OTHERS = (OTHER,)
 USUAL = tuple(name for name, family in FAMILIES.items() if family.usual)
 ROTARY = tuple(name for name, family in FAMILIES.items() if family.has("theta"))
 ROUTED = tuple(name for name, family in FAMILIES.items() if family.has("experts"))
@@ -101,10 +103,8 @@ def plain_model(family: str) -> Description:
     return Description(family=family, mlp_width=16, **sizes | FAMILIES[family].defaults)
 
 
-def select_families(names: Sequence[str]) -> list[str]:
-    """Return the families that --family names, or else the usual ones."""
-    if unknown := set(names) - {*FAMILIES, "all"}:
-        raise Unusable(
-            f"unknown family {unknown.pop()!r}; choose from {', '.join(FAMILIES)} or all"
-        )
-    return list(FAMILIES if "all" in names else names or USUAL)
+def expanded(names: Iterable[str], others: Iterable[str]) -> list[str]:
+    """Spell out `reference` and `all`, and give a reference family its usual name."""
+    groups = {"reference": [*FAMILIES], "all": [*FAMILIES, *others]}
+    groups |= {model_type(family): [family] for family in FAMILIES}
+    return list(dict.fromkeys(family for name in names for family in groups.get(name, [name])))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tconform.models.description import Description, OwnConfig
-from tconform.models.families import FAMILIES
+from tconform.models.families import FAMILIES, model_type
 from tconform.models.reading import NULLABLE, family_of, read
 from tconform.support.errors import Unusable
 from tconform.support.files import read_text
@@ -22,6 +22,7 @@ TRAINED_LENGTH = 32
 SHORTEST_LIMIT = 64
 LARGEST_GROUP = 64
 DEEPEST = 50
+ABOUT_THE_WEIGHTS = {"architectures", "dtype", "torch_dtype", "quantization_config"}
 ROPE_KEYS = ("rope_scaling", "rope_parameters", "original_max_position_embeddings")
 OTHER_SPELLINGS = ("_sliding_window_pattern", *ROPE_KEYS)
 
@@ -30,6 +31,42 @@ OTHER_SPELLINGS = ("_sliding_window_pattern", *ROPE_KEYS)
 class Shrunk:
     config: OwnConfig
     account: str
+
+
+@dataclass(frozen=True)
+class OwnModel:
+    family: str
+    account: str  # of how it is checked
+    config: OwnConfig | None = None  # if the reference describes it
+    file: str | None = None  # and otherwise its text part, for a build to shrink
+
+
+def own_model(place: str) -> OwnModel:
+    whole = fetch(place)
+    text = _text_part(whole, place)
+    if text["model_type"] in map(model_type, FAMILIES):
+        shrunk = shrink(whole, place)
+        return OwnModel(family_of(text), shrunk.account, config=shrunk.config)
+    account = (
+        f"{place}: checked as a tiny {text['model_type']} with random weights. It has no "
+        "reference, so each build is compared with its own plain pass, and with the one before."
+    )
+    kept = {key: value for key, value in text.items() if key not in ABOUT_THE_WEIGHTS}
+    return OwnModel(text["model_type"], account, file=json.dumps(kept))
+
+
+def _text_part(whole: dict[str, Any], name: str) -> dict[str, Any]:
+    config = nested if isinstance(nested := whole.get("text_config"), dict) else whole
+    if config is nested and "model_type" not in config:
+        config = config | {"model_type": f"{whole.get('model_type')}_text"}
+    if not isinstance(config.get("model_type"), str):
+        raise Unusable(f"{name} states no model_type")
+    if "auto_map" in whole | config:
+        raise Unusable(
+            f"{name}: auto_map asks for remote code, which is never run; "
+            "remove it to check stock code"
+        )
+    return config
 
 
 def fetch(place: str) -> dict[str, Any]:
@@ -81,18 +118,9 @@ def _from_hub(name: str) -> Path:
 
 
 def shrink(whole: dict[str, Any], name: str) -> Shrunk:
-    nested = whole.get("text_config")
-    config = nested if isinstance(nested, dict) else whole
-    if config is nested and "model_type" not in config:
-        config = config | {
-            "model_type": {"gemma3": "gemma3_text"}.get(str(whole.get("model_type")))
-        }
+    config = _text_part(whole, name)
     try:
         family = FAMILIES[family_of(config)]
-        if "auto_map" in whole | config:
-            raise Unusable(
-                "auto_map asks for remote code, which is never run; remove it to check stock code"
-            )
         model = read(config)
         sizes = {k: v for k, v in _sizes(model, config).items() if k in family.options}
     except Unusable as problem:
@@ -108,7 +136,7 @@ def shrink(whole: dict[str, Any], name: str) -> Shrunk:
 
     scaled = {k: v for k, v in small.items() if v != config.get(k) and not k.endswith("token_id")}
     lines = [
-        f"{name}: checked as a tiny {family.classes} with random weights.",
+        f"{name}: checked as a tiny {family.classes} with random weights, against the reference.",
         "  Kept: "
         + ", ".join(f"{k} {_brief(v)}" for k, v in sorted(kept.items()) if small[k] == v),
         "  Scaled: "

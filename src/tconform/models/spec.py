@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tconform.models.blueprint import ORDINARY_TOKENS, VOCAB, Weights
 from tconform.models.config import config_for
 from tconform.models.description import Data, Description
 from tconform.models.families import model_type
@@ -15,10 +16,28 @@ class ModelSpec(Data, frozen=True, kw_only=True):
     seed: int = 0  # of its weights
     attention: str = "eager"  # or "default", to leave the choice to the build
     dtype: str | None = None  # None: whichever the run asks for
+    options: tuple[str, ...] = ()  # the keys of the config that were moved off their defaults
+    weights: Weights | None = None  # if set, it is loaded from a checkpoint of these tensors
+
+    def situations(self) -> dict[str, bool]:
+        return {f"option:{key}": True for key in self.options}
 
     @property
     def family(self) -> str:
         return self.model_type
+
+    @property
+    def vocab(self) -> int:
+        """Count the tokens that prompts are drawn from."""
+        return min(int(self.config.get("vocab_size", ORDINARY_TOKENS)), ORDINARY_TOKENS)
+
+    @property
+    def active_window(self) -> int | None:
+        return self.config.get("sliding_window")
+
+    @property
+    def trained_length(self) -> int:
+        return int(self.config.get("max_position_embeddings", VOCAB))
 
 
 Model = ModelSpec | Description

@@ -41,6 +41,9 @@ def verdict(headline: str, results: Results) -> str:
     lines = [headline, f"Covers {families} {settings}: {'; '.join(parts)}."]
     if swapped := sorted({s for side in results.subjects for s in side.environment.substitutions}):
         lines.append(f"Ran with {listed(swapped)}.")
+    lines += [
+        f"Not checked, since {name} cannot be built: {why}" for name, why in scope.unbuilt.items()
+    ]
     if files := scope.unchecked:
         lines.append(
             f"Not checked, since no changed code ran in {counted(len(files), 'changed file')}: "

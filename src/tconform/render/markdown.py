@@ -3,8 +3,9 @@
 import re
 from itertools import groupby
 
+from tconform.models.families import OTHER
 from tconform.render import common
-from tconform.results.check_id import parse_id
+from tconform.results.check_id import CheckId, parse_id
 from tconform.results.schema import SIGNATURE, Answer, Bisected, Cause, Explanation, Results, Stage
 
 COMMENT_LIMIT = 60_000  # GitHub takes 65,536 characters in a comment
@@ -88,23 +89,24 @@ def invariants(checks: list[tuple[str, str]]) -> str:
     blocks = [
         "# Invariants",
         "Generated from the docstrings in `suites/` by `tconform checks --family all --markdown`.\n"
-        "A check is an invariant at fixed parameters; its id is `suite/invariant[parameters]`.",
+        "A check is an invariant at fixed parameters; its id is `suite/invariant[parameters]`.\n"
+        "The family `other` stands for each architecture that has no reference.",
     ]
-    for suite, in_suite in groupby(checks, lambda check: parse_id(check[0]).suite):
+    promises = {parse_id(check).invariant: promise for check, promise in checks}
+    ids = sorted((parse_id(check) for check, _ in checks), key=lambda name: name.suite)
+    for suite, in_suite in groupby(ids, lambda name: name.suite):
         blocks.append(f"## {suite}")
-        for (name, promise), alike in groupby(in_suite, lambda c: (parse_id(c[0]).invariant, c[1])):
-            parameters = [
-                (c.family, *c.parameters) for c in (parse_id(check) for check, _ in alike)
-            ]
-            axes = " by ".join(
-                ", ".join(dict.fromkeys(axis)) for axis in zip(*parameters, strict=True)
-            )
-            blocks += [
-                f"### `{name}`",
-                promise,
-                f"{common.counted(len(parameters), 'check')}: {axes}.",
-            ]
+        for invariant in dict.fromkeys(name.invariant for name in in_suite):
+            blocks += [f"### `{invariant}`", promises[invariant]]
+            alike = [name for name in ids if name.invariant == invariant]
+            blocks += [_grid(list(part)) for _, part in groupby(alike, lambda n: n.family == OTHER)]
     return "\n\n".join(blocks)
+
+
+def _grid(checks: list[CheckId]) -> str:
+    parameters = [(check.family, *check.parameters) for check in checks]
+    axes = " by ".join(", ".join(dict.fromkeys(axis)) for axis in zip(*parameters, strict=True))
+    return f"{common.counted(len(checks), 'check')}: {axes}."
 
 
 def _cause(cause: Cause) -> str:

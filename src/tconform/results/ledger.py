@@ -11,7 +11,7 @@ from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from tconform.models.families import FAMILIES
+from tconform.models.families import EVERY, FAMILIES, OTHER
 from tconform.results.check_id import parse_id
 from tconform.results.outcomes import CaseResult, Outcome, Status
 from tconform.support.expression import Expression
@@ -49,6 +49,7 @@ class Symptom(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 class Issue(Symptom, frozen=True, kw_only=True):
     title: str
     kind: Literal["bug", "by-design"]
+    families: tuple[str, ...] = EVERY  # without it, only those that have a reference
     releases: tuple[str, ...]  # version specifiers, any of which may hold
     link: str = ""
 
@@ -97,7 +98,14 @@ def stale(passed: Counter[str], shown: Set[str]) -> list[str]:
 
 @cache
 def _issues_of(version: str, check: str) -> list[Issue]:
-    return [issue for issue in issues_in(version) if _selects(issue.check, check)]
+    name = parse_id(check)
+    is_other = not any(map(name.is_of, FAMILIES))
+    of_its_family = (
+        issue
+        for issue in issues_in(version)
+        if any(map(name.is_of, issue.families)) or (is_other and OTHER in issue.families)
+    )
+    return [issue for issue in of_its_family if _selects(issue.check, check)]
 
 
 @cache

@@ -61,6 +61,7 @@ def _scope(subjects: list[SubjectResult], scopes: list[Scope]) -> Scope:
     if any(scope.selection for scope in scopes):
         parts = sorted({scope.selection or " or ".join(scope.families) for scope in scopes})
         whole.selection = parts[0] if len(parts) == 1 else " or ".join(f"({p})" for p in parts)
+    whole.unbuilt = {name: why for scope in scopes for name, why in scope.unbuilt.items()}
     whole.unchecked = sorted({file for scope in scopes for file in scope.unchecked})
     return whole
 

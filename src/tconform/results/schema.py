@@ -205,6 +205,7 @@ class Scope(Struct, kw_only=True):
     devices: list[str]
     dtypes: list[str]
     checks: int  # how many ran, not counting those that no build supports
+    unbuilt: dict[str, str] = {}  # the architectures of which no tiny model could be made, and why
     unchecked: list[str] = []  # the candidate's changed files in which no changed code ran
 
 

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
+from tconform.models.architectures import by_design
+from tconform.models.blueprint import VARIANTS, Blueprint
 from tconform.models.description import OwnConfig
-from tconform.models.families import FAMILIES, USUAL, select_families
+from tconform.models.families import FAMILIES, OTHER
 from tconform.models.reading import read
-from tconform.results.check_id import NO_FAMILY
+from tconform.results.check_id import NO_FAMILY, parse_id
 from tconform.running.host import require_torch
 from tconform.running.protocol import Listed
 from tconform.support.cache import blob_id, cache_folder, remembered
@@ -39,45 +41,69 @@ class Catalog:
             for check in _listed(file, config) if file.parent != SUITES else ():
                 if self.checks.setdefault(check.id, check) is not check:
                     raise Unusable(f"{file}: there is a check {check.id} already; rename the file")
+        templates = [name for name, check in self.checks.items() if check.family == OTHER]
+        self._templates = [self.checks.pop(name) for name in templates]
 
     def select(
-        self, expression: str | None, families: Sequence[str] = (), default: Sequence[str] = USUAL
+        self, expression: str | None, families: Sequence[str], *, all_own: bool
     ) -> list[Listed]:
-        """With no family named, that is the default ones and all that a user's own suite has."""
-        wanted = select_families(families or (list(FAMILIES) if self.config else default))
-        checks = [
-            check
-            for check in self.checks.values()
-            if check.family in {*wanted, NO_FAMILY} or not (families or check.key)
-        ]
+        """Select among these families' checks, and if `all_own` among all of the user's own."""
+        for family in families:
+            for template in self._templates if family not in FAMILIES else ():
+                name = str(replace(parse_id(template.id), family=family))
+                check = structs.replace(template, id=name, family=family, template=template.id)
+                self.checks.setdefault(name, check)
+        wanted = {*families, NO_FAMILY}
+        checks = [c for c in self.checks.values() if c.family in wanted or (all_own and not c.key)]
         if not checks:
             raise Unusable("--family leaves out the family of --config")
         if expression and expression.strip():
             selected = Expression(expression)
             checks = [check for check in checks if selected.within(check.id)]
         if not checks:
-            raise Unusable(
-                f"-k {expression!r} selects no check of {', '.join(wanted)}; see `tconform checks`"
-            )
+            among = ", ".join(families) if len(families) < 12 else f"{len(families)} families"
+            raise Unusable(f"-k {expression!r} selects no check of {among}; see `tconform checks`")
         return checks
+
+    def with_blueprints(
+        self, checks: list[Listed], blueprints: dict[str, Blueprint]
+    ) -> list[Listed]:
+        """Complete the checks of other architectures. Leave out those that have no model."""
+        keys = {family: digest(blueprint) for family, blueprint in blueprints.items()}
+        for check in checks:
+            if check.template:
+                key = check.key and digest([check.key, keys[check.family], by_design(check.family)])
+                blueprint = blueprints[check.family]
+                self.checks[check.id] = structs.replace(check, blueprint=blueprint, key=key)
+        return [
+            self.checks[c.id] for c in checks if not c.template or _has_a_model(self.checks[c.id])
+        ]
+
+
+def _has_a_model(check: Listed) -> bool:
+    variants = len(check.blueprint.variants) if check.blueprint else 0
+    return variants > 0 and not set(parse_id(check.id).parameters) & set(VARIANTS[variants:])
 
 
 def imported(listed: Listed) -> "Check":
     from tconform.testing.loading import checks_in  # imports torch
 
-    return replace(checks_in(Path(listed.file))[listed.id], given=listed.given)
+    check = checks_in(Path(listed.file))[listed.template or listed.id]
+    if listed.blueprint:
+        return check.for_architecture(listed.blueprint)
+    return replace(check, given=listed.config)
 
 
 def _built_in(config: OwnConfig | None) -> list[Listed]:
     files = suite_files([SUITES])
-    key = digest([_worker_digest(), [(str(f), _content(f)) for f in files], FAMILIES, config])
+    key = digest([worker_digest(), [(str(f), _content(f)) for f in files], FAMILIES, config])
 
     def listed() -> list[Listed]:
         checks = (check for file in files for check in _listed(file, config))
-        return [structs.replace(check, given=None) for check in checks]
+        return [structs.replace(check, config=None) for check in checks]
 
     kept = remembered(cache_folder("cases") / f"{key}.checks", list[Listed], listed)
-    return [structs.replace(check, given=config) for check in kept]
+    return [structs.replace(check, config=config) for check in kept]
 
 
 def _listed(file: Path, config: OwnConfig | None) -> Iterator[Listed]:
@@ -89,9 +115,11 @@ def _listed(file: Path, config: OwnConfig | None) -> Iterator[Listed]:
         family = check.id.family
         with loading.blamed_on(file):
             is_wanted = own is None or family in {own, NO_FAMILY}
-            applies = is_wanted and sampling.applies(replace(check, given=config))
+            applies = family == OTHER or (
+                is_wanted and sampling.applies(replace(check, given=config))
+            )
         # Probes of shared code fall back on Llama. Nobody can list all that a user's suite runs.
-        parts = [_worker_digest(), _content(file), _family(family), _family("llama"), config_key]
+        parts = [worker_digest(), _content(file), _family(family), _family("llama"), config_key]
         if applies:
             yield Listed(
                 id=name,
@@ -103,12 +131,12 @@ def _listed(file: Path, config: OwnConfig | None) -> Iterator[Listed]:
                 draws=bool(check.strategies),
                 examples=len(check.examples),
                 needs=check.needs,
-                given=config,
+                config=config,
             )
 
 
 @cache
-def _worker_digest() -> str:
+def worker_digest() -> str:
     files = [file for name in WORKER_CODE for file in sorted((PACKAGE / name).rglob("*.py"))]
     files += [PACKAGE / name for name in WORKER_MODULES]
     return digest([list(map(_content, files)), version("hypothesis")])

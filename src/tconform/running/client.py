@@ -7,12 +7,17 @@ from dataclasses import dataclass
 
 import msgspec
 
+from tconform.models.blueprint import Blueprint
 from tconform.results.outcomes import ENDING, CaseResult, Outcome, Reason
 from tconform.results.schema import Function
 from tconform.running.catalog import Catalog
 from tconform.running.process import OUTPUT_LIMIT, Process, Subject
 from tconform.running.protocol import (
+    Draft,
+    Drafted,
     Ended,
+    Families,
+    ListFamilies,
     Observe,
     Observed,
     Ran,
@@ -100,6 +105,23 @@ class Worker:
             return Received({}, _crash(loss).ending)
         assert isinstance(reply, Received)
         return reply
+
+    def families(self) -> dict[str, str]:
+        reply = self._ask(ListFamilies(), "could not list its architectures")
+        assert isinstance(reply, Families)
+        return reply.folders
+
+    def draft(self, model_type: str, own_file: str | None) -> Blueprint:
+        reply = self._ask(Draft(model_type, own_file), f"could not build {model_type}")
+        assert isinstance(reply, Drafted)
+        return reply.blueprint
+
+    def _ask(self, request: Request, failure: str) -> Reply:
+        try:
+            self._send(request)
+            return self._receive(self._launch.start_limit)
+        except _Lost as loss:
+            raise Unusable(f"{self.subject.build.name} {failure}: the process {loss}") from None
 
     def renew(self) -> None:
         """See to it that the next case runs in a process that has run none."""

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from tconform.models.blueprint import Blueprint
 from tconform.models.description import OwnConfig
 from tconform.results.outcomes import CaseResult, Outcome
 from tconform.results.schema import Contrast, Function
@@ -20,7 +21,9 @@ class Listed(Struct, frozen=True, kw_only=True):
     draws: bool  # or else it has one case only
     examples: int
     needs: Need | None
-    given: OwnConfig | None = None
+    config: OwnConfig | None = None
+    blueprint: Blueprint | None = None
+    template: str | None = None  # the id that it has in its suite, if that stands for any family
 
     def numbers(self, profile: str) -> range:
         """List its cases in this profile."""
@@ -92,6 +95,17 @@ class Trace(Message, frozen=True):
     save_to: str | None = None
 
 
+class ListFamilies(Message, frozen=True):
+    """Answered by Families."""
+
+
+class Draft(Message, frozen=True):
+    """Answered by Drafted."""
+
+    model_type: str
+    own_file: str | None  # the user's config, to start from in place of the defaults
+
+
 class Renew(Message, frozen=True):
     """Go on in a process that has run no case. Answered by Ended."""
 
@@ -122,6 +136,7 @@ class Observed(Message, frozen=True):
     lines_run: list[tuple[Function, list[int]]] = []
     departures: list[Departure] = []
     contrast: Contrast | None = None
+    has_reference: bool = True
 
 
 class Received(Message, frozen=True):
@@ -129,9 +144,17 @@ class Received(Message, frozen=True):
     ending: Outcome
 
 
+class Families(Message, frozen=True):
+    folders: dict[str, str]  # within models/, for each causal-LM model type
+
+
+class Drafted(Message, frozen=True):
+    blueprint: Blueprint
+
+
 class Ended(Message, frozen=True):
     exit_code: int  # negative for a signal
 
 
-Request = Run | Observe | Trace | Renew
-Reply = Ready | Ran | Observed | Received | Ended
+Request = Run | Observe | Trace | ListFamilies | Draft | Renew
+Reply = Ready | Ran | Observed | Received | Families | Drafted | Ended

@@ -4,7 +4,7 @@ from tconform.cases.draw import Draw, strategy
 from tconform.cases.models import ATTENTIONS, tiny_model
 from tconform.cases.passes import plain_passes, rich_passes
 from tconform.cases.prompts import Case, Prompt, padded, plain_prompt, rich_prompt
-from tconform.models.families import EVERY, ROTARY, ROUTED, USUAL, WINDOWED
+from tconform.models.families import EVERY, OTHERS, ROTARY, ROUTED, USUAL, WINDOWED
 from tconform.models.spec import ModelSpec
 from tconform.testing.checks import each
 from tconform.testing.compare import (
@@ -20,6 +20,7 @@ from tconform.testing.traced import call
 __all__ = [
     "ATTENTIONS",
     "EVERY",
+    "OTHERS",
     "ROTARY",
     "ROUTED",
     "USUAL",

@@ -3,13 +3,14 @@
 import inspect
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hypothesis import strategies as st
 from hypothesis.control import BuildContext
 from hypothesis.internal.conjecture.data import ConjectureData
 
+from tconform.models.blueprint import Blueprint
 from tconform.models.description import OwnConfig
 from tconform.results.check_id import NO_FAMILY, CheckId
 from tconform.support.errors import Unusable
@@ -29,11 +30,21 @@ class Check:
     examples: list[Arguments]
     weight: float
     needs: Need | None
-    given: OwnConfig | None = None  # the user's own model, in place of drawn ones
+    given: OwnConfig | Blueprint | None = None  # what its models are drawn from
 
     @property
     def promise(self) -> str:
         return inspect.getdoc(self.test) or ""
+
+    def for_architecture(self, blueprint: Blueprint) -> "Check":
+        """Make a check of `OTHER` into the one for this architecture."""
+        family = blueprint.model_type
+        return replace(
+            self,
+            id=replace(self.id, family=family),
+            parameters=self.parameters | {"family": family},
+            given=blueprint,
+        )
 
     def run(self, subject: object, arguments: Arguments) -> None:
         offered = self.parameters | arguments | {"subject": subject}

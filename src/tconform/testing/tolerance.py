@@ -11,6 +11,8 @@ from torch import Tensor
 # transformers computes norms, angles and softmax in float32.
 FLOORS = {torch.float64: 1e-4, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 HEADROOM = 8
+# Changing a token that a position sees must move its logits by this much, or a pass shows little.
+SENSITIVE = 20 * FLOORS[torch.float32]
 
 
 @dataclass

@@ -11,7 +11,7 @@ import json
 from collections.abc import Callable
 from contextvars import ContextVar
 from copy import deepcopy
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import torch
@@ -35,7 +35,8 @@ class Probe:
 
     def __init__(self, plain: Model):
         """`plain` is a tiny model of the family, on which features are tried."""
-        self.family, self._plain, self._spec = plain.family, plain, spec_of(plain)
+        self.family, self._spec = plain.family, spec_of(plain)
+        self.has_reference = isinstance(plain, Description)
         self._answers: dict[str, bool] = {}
 
     def offers(self, feature: str) -> bool:
@@ -70,8 +71,7 @@ class Probe:
 
     def build(self, attention: str = "eager", dtype: Any = torch.float32, **options: Any) -> Any:
         config = models.new_config(self._spec.model_type, **deepcopy(self._spec.config | options))
-        is_known = isinstance(self._plain, Description)
-        make = models.build_model if is_known else architectures.random_model
+        make = models.build_model if self.has_reference else architectures.random_model
         return make(config, 0, attention, dtype)
 
     @cached_property
@@ -113,7 +113,7 @@ def probe_of(family: str) -> Probe:
     return Probe(replace(plain_model(family), window=8))
 
 
-@cache
+@lru_cache(maxsize=8)  # each holds a model
 def _probe_of_spec(model_type: str, config: str) -> Probe:
     options = {key: value for key, value in json.loads(config).items() if key != "model_type"}
     return Probe(ModelSpec(model_type=model_type, config=options))
@@ -301,19 +301,29 @@ def _keeps_logits(p: Probe, keep: Any) -> bool:
 
 
 PROBES: dict[str, Callable[[Probe], object]] = {
-    # Every stock model has these; a plug-in may not.
+    # Only a plug-in, or an architecture by its design, does without these.
     **dict.fromkeys(
         [
             "eager attention",
             "default attention",
             "keyword arguments",
-            "generate",
-            "default cache",
             "a readable cache",
+            *("causality", "padding", "left padding", "embeddings", "shifted labels"),
+            *("beam search", "chunked prefill"),
         ],
         lambda _: True,
     ),
     "the family": lambda p: p.model_class,
+    "generate": lambda p: p.has_reference or p.model_class.can_generate(),
+    "default cache": lambda p: (
+        p.has_reference
+        or architectures.step(p.model, None, 0, input_ids=IDS, use_cache=True).past_key_values
+        is not None
+    ),
+    "guessing ahead": lambda p: p.works(
+        lambda: p.generated(prompt_lookup_num_tokens=1), ValueError
+    ),
+    "checkpointing": lambda p: p.has_reference or p.model_class.supports_gradient_checkpointing,
     "sdpa attention": _takes_attention("sdpa"),
     "flex_attention attention": _takes_attention("flex_attention"),
     "flash_attention_2 attention": lambda p: (
@@ -322,7 +332,11 @@ PROBES: dict[str, Callable[[Probe], object]] = {
     ),
     "position_ids": lambda p: (
         p.declares("position_ids")
-        or p.works(lambda: _differ(p.model(IDS, position_ids=IDS).logits, p.logits))
+        or p.works(
+            lambda: _differ(p.model(IDS, position_ids=IDS, use_cache=False).logits, p.logits),
+            *REFUSALS,
+            RuntimeError,
+        )
     ),
     "logits_to_keep": lambda p: (
         p.declares("num_logits_to_keep") or p.offers("logits_to_keep by index")

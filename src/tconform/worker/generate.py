@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from tconform.cases.generation import Generation
 from tconform.cases.prompts import Prompt
+from tconform.models.spec import ModelSpec
 from tconform.testing.endings import where_offered
 from tconform.testing.traced import Traced, call
 from tconform.worker.model import LiveModel
-from tconform.worker.portable import generation, models
+from tconform.worker.portable import generation
 
 CACHE_NAMES = {"static": "static", "sliding": "sliding_window"}
 
@@ -55,7 +56,7 @@ class Generator:
         if case.earlier:
             self(replace(case.earlier, embeds=case.prompt.embeds))
         cache = self._own_cache()
-        passes = call(models.watch, (self.draft or self.model).module, into="passes")
+        passes = (self.draft or self.model).watch()
         output = self(case.prompt, cache)
         return Generated(output, output if case.returns == "tokens" else output.sequences, passes)
 
@@ -99,6 +100,16 @@ class Generator:
         return output
 
 
+def _needs_of_mode(case: Generation) -> list[str]:
+    needs = {
+        "causality": True,
+        "beam search": case.rules.num_beams > 1,
+        "guessing ahead": bool(case.draft or case.lookup_tokens),
+        "chunked prefill": bool(case.chunk_size),
+    }
+    return [feature for feature, is_needed in needs.items() if is_needed]
+
+
 def _settings(model: LiveModel, case: Generation) -> dict[str, Any]:
     rules = case.rules
     settings: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(rules))
@@ -135,6 +146,9 @@ def _settings(model: LiveModel, case: Generation) -> dict[str, Any]:
     model.require(*(f"setting {name}" for name in settings if name != "cache_implementation"))
     if rules.penalty_alpha:
         model.require("contrastive search")
+    if isinstance(case.model, ModelSpec):
+        model.require(*_needs_of_mode(case))
+        settings["use_cache"] = case.cache != "none"  # which some configs turn off
     if case.cache in CACHE_NAMES and (case.draft or case.lookup_tokens):
         model.require("static crop")
     if case.returns == "tokens":

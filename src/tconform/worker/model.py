@@ -7,19 +7,18 @@ from typing import Any
 
 from tconform.cases.caches import CacheKind
 from tconform.cases.prompts import Prompt
-from tconform.models.spec import Model
 from tconform.results.outcomes import Outcome
 from tconform.testing.endings import Lacked, Unsupported
 from tconform.testing.record import RECORD
 from tconform.testing.traced import Traced, call
-from tconform.testing.truth import Truth
+from tconform.testing.truth import Reference, Truth
 from tconform.worker.features import Probe
 from tconform.worker.portable import caches, models
 
 
 @dataclass(frozen=True)
 class LiveModel:
-    drawn: Model
+    drawn: Any  # the Description or ModelSpec that it was made from
     make: Callable[[], Traced]
     probe: Probe
     truth: Truth
@@ -101,3 +100,21 @@ class LiveModel:
                     self.require("sliding cache for mixed layers")
                 arguments = (self.module, batch, capacity)
                 return call(caches.static_cache, *arguments, sliding=True, into="cache")
+
+    def watch(self) -> Traced:
+        """Return a list that gains the number of tokens of each pass from now on."""
+        return call(models.watch, self.module, into="passes")
+
+    def watch_layers(self) -> Traced:
+        """Return a list that gains an entry for each pass through the first layer."""
+        return self.watch()
+
+    def train(self, **inputs: Any) -> Traced:
+        """Return the loss, and a gradient under each of `gradient_names`."""
+        if self.drawn.attention_dropout:
+            self.require("option attention_dropout")
+        return call(models.training_step, self.module, **inputs, into="step")
+
+    @property
+    def gradient_names(self) -> list[str]:
+        return list(Reference(self.drawn).weights())

@@ -77,7 +77,9 @@ class PlainPass(Truth):
 @contextmanager
 def _nudged(model: Any, step: float, seed: int) -> Iterator[None]:
     generator = torch.Generator().manual_seed(seed)
-    originals = [(weight, weight.data) for weight in architectures.random_tensors(model).values()]
+    originals = [
+        (weight, weight.data) for weight, _ in architectures.random_tensors(model).values()
+    ]
     try:
         for weight, values in originals:
             signs = 2 * torch.randint(2, values.shape, generator=generator).to(values) - 1

@@ -2,6 +2,8 @@
 
 import os
 from collections import Counter
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,9 @@ from hypothesis import HealthCheck, example, given, seed, settings
 from hypothesis import strategies as st
 
 from tconform.cases import draw
-from tconform.models.families import select_families
+from tconform.models.architectures import by_design
+from tconform.models.blueprint import Blueprint
+from tconform.models.families import FAMILIES, OTHER, USUAL, expanded
 from tconform.models.traits import traits
 from tconform.results import ledger
 from tconform.results.check_id import NO_FAMILY
@@ -55,29 +59,63 @@ def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: Any) 
     if not (name.startswith("test_") and hasattr(obj, "grid")):
         return None
     option, file = collector.config.option, collector.path.resolve()
+    named = [family for text in option.family or [] for family in text.lower().split(",")]
+    families = expanded(named or USUAL, _model_types() if "all" in named else ())
     try:
-        named = [family for text in option.family or [] for family in text.lower().split(",")]
-        families = {*select_families(named), NO_FAMILY}
         checks = [c for c in checks_in(file).values() if f"test_{c.id.name}" == name]
     except Unusable as problem:
         raise collector.CollectError(problem) from None
-    return [
-        CheckItem.from_parent(
-            collector, name=f"test_{str(check.id).partition('/')[2]}", check=check
-        )
+    is_all_wanted = file.parent != SUITES and not named
+    wanted = [
+        (check, family)
         for check in checks
-        if (check.id.family in families or (file.parent != SUITES and not named))
-        and runs_in(check.needs, option.profile, option.device)
-        and applies(check)
+        if runs_in(check.needs, option.profile, option.device)
+        for family in _families_of(check, families, is_all_wanted=is_all_wanted)
     ]
+    return [
+        CheckItem.from_parent(collector, name=_item_name(check, family), check=check, family=family)
+        for check, family in wanted
+    ]
+
+
+def _families_of(check: Check, families: list[str], *, is_all_wanted: bool) -> list[str]:
+    if check.id.family == OTHER:
+        return [family for family in families if family not in FAMILIES]
+    is_wanted = is_all_wanted or check.id.family in {*families, NO_FAMILY}
+    return [check.id.family] if is_wanted and applies(check) else []
+
+
+def _item_name(check: Check, family: str) -> str:
+    return f"test_{str(replace(check.id, family=family)).partition('/')[2]}"
+
+
+def _drafting() -> Any:
+    """Import the code that imports transformers, which must by then be offline."""
+    os.environ.setdefault("HF_HUB_OFFLINE", "1")
+    os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
+    from tconform.worker.drafting import draft
+
+    return draft
+
+
+def _model_types() -> list[str]:
+    return list(_drafting().causal_lm_folders())
+
+
+@cache
+def _blueprint(model_type: str) -> Blueprint:
+    if reason := by_design(model_type).get("text"):
+        pytest.skip(f"by design, {reason}")
+    blueprint: Blueprint = _drafting().draft(model_type)
+    return blueprint
 
 
 class CheckItem(pytest.Item):
     """Runs a check so that known issues are expected, and anything else fails and shrinks."""
 
-    def __init__(self, *, check: Check, **node: Any):
+    def __init__(self, *, check: Check, family: str, **node: Any):
         super().__init__(**node)
-        self.check = check
+        self.check, self.family = check, family
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, self.check.test.__code__.co_firstlineno - 1, self.name
@@ -88,11 +126,14 @@ class CheckItem(pytest.Item):
         return "\n".join([str(excinfo.value), *getattr(excinfo.value, "__notes__", [])])
 
     def runtest(self) -> None:
-        os.environ.setdefault("HF_HUB_OFFLINE", "1")
-        os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
+        _drafting()
         from tconform.worker.subject import LiveSubject
 
         config, option, check, subject = self.config, self.config.option, self.check, LiveSubject()
+        if check.id.family == OTHER:
+            if problem := _blueprint(self.family).problem:
+                raise AssertionError(f"{self.family} cannot be built: {problem}")
+            check = check.for_architecture(_blueprint(self.family))
         name = str(check.id)
         known: set[str] = set()
         lacks: list[str | None] = []
@@ -124,7 +165,7 @@ class CheckItem(pytest.Item):
             expected = ledger.expected_in(subject.version, name, words, result)
             config.stash[_PASSED].update(expected)
 
-        draw.PARAMETERS.set(check.parameters)
+        draw.PARAMETERS.set(check.parameters | {"config": check.given})
         for arguments in check.examples:
             invariant = example(case=arguments)(invariant)
         invariant()

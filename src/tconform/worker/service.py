@@ -5,19 +5,24 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
 import torch
 import transformers
 
+from tconform.models.families import FAMILIES
 from tconform.results.check_id import CheckId
 from tconform.results.outcomes import CaseResult, Outcome
 from tconform.results.schema import Function
+from tconform.running.catalog import imported
 from tconform.running.protocol import (
+    Draft,
+    Drafted,
+    Families,
     Launch,
     Listed,
+    ListFamilies,
     Observe,
     Observed,
     Ran,
@@ -29,11 +34,11 @@ from tconform.running.protocol import (
     Trace,
 )
 from tconform.testing import sampling
-from tconform.testing.loading import checks_in
 from tconform.testing.record import Record
 from tconform.testing.run import new_record, run_case
 from tconform.testing.script import Refusal, Script
 from tconform.worker import reach
+from tconform.worker.drafting import draft
 from tconform.worker.features import PROBES, forget_answers, probe_of
 from tconform.worker.observing import activations, attention, functions, reproducer
 from tconform.worker.plugged.patches import Patches
@@ -70,6 +75,13 @@ class Service:
                 yield self._observe(request)
             case Trace():
                 yield self._trace(request)
+            case ListFamilies():
+                yield Families(draft.causal_lm_folders())
+            case Draft():
+                signal.alarm(self.launch.start_limit)
+                blueprint = draft.draft(request.model_type, request.own_file)
+                signal.alarm(0)
+                yield Drafted(blueprint)
             case Renew():
                 self.spent = True
         self._find_new_functions()
@@ -117,7 +129,7 @@ class Service:
 
     def _run(self, listed: Listed, choices: str, record: Record) -> CaseResult:
         def invariant(cleanup: ExitStack) -> None:
-            check = replace(checks_in(Path(listed.file))[listed.id], given=listed.given)
+            check = imported(listed)
             arguments = sampling.replay(check, choices)
             check.run(self._subject(check.id, sampling.case_of(arguments), cleanup), arguments)
 
@@ -171,4 +183,5 @@ class Service:
             [(function, sorted(numbers)) for function, numbers in lines.items()],
             activations.departures(calls, record),
             record.contrasts.get(request.comparison),
+            has_reference=request.check.family in FAMILIES,
         )

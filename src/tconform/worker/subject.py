@@ -1,5 +1,6 @@
 """The transformers under test, as the suites see it."""
 
+import functools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from tconform.testing.endings import Lacked, Unsupported
 from tconform.testing.record import RECORD
 from tconform.testing.traced import Traced, call
 from tconform.testing.truth import Reference
+from tconform.worker.architecture import ArchitectureModel
 from tconform.worker.cache import LiveCache
 from tconform.worker.features import probe_for
 from tconform.worker.generate import Generator
@@ -35,7 +37,7 @@ class LiveSubject:
     read and drawn from where there is no transformers."""
 
     models, caches, generation, checkpoints = models, caches, generation, checkpoints
-    kernels = kernels
+    kernels, architectures = kernels, architectures
     generator, holding = Generator, LiveCache
     version: str = transformers.__version__
     transformers = Traced("transformers", transformers)
@@ -124,7 +126,17 @@ class LiveSubject:
     def eviction(self) -> Eviction:
         raise Unsupported("only a plug-in declares which tokens it keeps")
 
+    def from_checkpoint(self, model: Model) -> LiveModel:
+        """Load the model from files that are the same for every build."""
+        if isinstance(model, ModelSpec):
+            return self.build(model)
+        self.prepare(model)
+        return self.load(model, self.write_checkpoint(model, config_for(model)))
+
     def _made(self, model: Model, config: Traced | None, placement: dict[str, Any]) -> Traced:
+        if isinstance(model, ModelSpec) and model.weights:
+            recipe = (model.config, model.weights, model.seed)
+            return call(architectures.loaded_model, *recipe, **placement, into="model")
         config = self.new_config(model) if config is None else config
         if isinstance(model, ModelSpec):
             return call(architectures.random_model, config, model.seed, **placement, into="model")
@@ -132,13 +144,13 @@ class LiveSubject:
         return call(models.build_model, config, seed=model.seed, **placement | gains, into="model")
 
     def _live(self, model: Model, make: Callable[[], Traced]) -> LiveModel:
+        if not isinstance(model, ModelSpec):
+            return LiveModel(model, make, probe_for(model), Reference(model))
         eager = self._placement(model) | {"attention": "eager"}
-        truth = (
-            PlainPass(lambda: self._made(model, None, eager))
-            if isinstance(model, ModelSpec)
-            else Reference(model)
-        )
-        return LiveModel(model, make, probe_for(model), truth)
+        make = functools.cache(make)
+        # A loaded model is eager and makes plain passes only, so it need not be loaded twice.
+        truth = PlainPass(make if model.weights else lambda: self._made(model, None, eager))
+        return ArchitectureModel(model, make, probe_for(model), truth)
 
     def _placement(self, model: Model) -> dict[str, Any]:
         record = RECORD.get()

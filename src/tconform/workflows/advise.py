@@ -22,7 +22,7 @@ def advisor_for(named: Sequence[str], config: str | None) -> Advisor:
     if config:
         text = own_config.shrink(own_config.fetch(config), config).config.shrunk
         model = replace(read(json.loads(text)), source=text)
-    named = [family for family in named if family != "all"]
+    named = [family for family in named if family not in {"all", "reference"}]
     if model and named and model.family not in named:
         raise Unusable("--family leaves out the family of --config")
     families = [model.family] if model else named or history.families

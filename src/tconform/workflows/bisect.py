@@ -27,11 +27,11 @@ def bisect(
         current.settings = [setting for setting in current.settings if setting[0] == "cpu"]
     if len(current.settings) > 1:
         raise Unusable("bisect follows one device and one dtype at a time")
-    current.select()
     repository = Repository(clone.absolute()) if clone else None
     good, bad = (_end(text, repository, current) for text in (good_text, bad_text))
     if good == bad:
         raise Unusable(f"--good and --bad are the same build, {good.name}")
+    current.select([good, bad])
     ends = current.subjects(current.builds([good, bad]))
 
     def subject(spec: Spec) -> Subject:

@@ -8,7 +8,7 @@ from tconform.builds import changes, specs
 from tconform.builds.build import Build
 from tconform.builds.index import Index
 from tconform.builds.overlays import is_installed
-from tconform.models.families import FAMILIES, USUAL
+from tconform.models.families import USUAL, expanded
 from tconform.render.common import verdict
 from tconform.results.accept import Entry
 from tconform.results.blocking import Judge, blocks
@@ -16,6 +16,7 @@ from tconform.results.check_id import parse_id
 from tconform.results.grouping import compare_all
 from tconform.results.schema import Results
 from tconform.results.soundness import scope_of
+from tconform.running.blueprints import Drafter
 from tconform.running.protocol import Listed
 from tconform.support.errors import Unusable
 from tconform.workflows.contest import Contest
@@ -49,22 +50,39 @@ def gate(
     spec = specs.parse_one(candidate_text, session.index)
     chosen = specs.parse_one(baseline_text, session.index) if baseline_text else None
     (candidate,) = session.builds([spec])
-    (baseline,) = session.builds([chosen or _default_baseline(spec, candidate, session.index)])
+    chosen = chosen or _default_baseline(spec, candidate, session.index)
+    (baseline,) = session.builds([chosen])
     if broken := changes.uncompilable(baseline, candidate):
         results = session.results("gate", [])
         headline = f"Blocked: {candidate.name} has changed files that do not compile."
         results.uncompilable, results.verdict = broken, "\n".join([headline, *broken[:20]])
         return results, []
-    affected = [] if options.plugin else changes.affected(FAMILIES, baseline, candidate)
-    session.select([family for family in FAMILIES if family in {*USUAL, *affected}])
+    is_chosen = options.families or options.config or options.plugin
+    affected, new = ([], []) if is_chosen else _affected(session, baseline, candidate)
+    session.select([chosen, spec], affected or USUAL)
     runner.select(likeliest_first(runner.checks, baseline, candidate))
     if fail_fast:
         session.prepare_to_explain()
     contest = run_contest(session, baseline, candidate, accepted, fail_fast=fail_fast)
     results = findings(session, contest)
-    results.problem = None if blocks(results) else contest.why_it_cannot_pass()
+    if not blocks(results):
+        unseen = (
+            f"{name} is new, and cannot be built: {session.unbuilt[name]}"
+            for name in new
+            if name in session.unbuilt
+        )
+        results.problem = next(unseen, None) or contest.why_it_cannot_pass()
     results.verdict = verdict(_headline(contest, results), results)
     return results, contest.stale_entries()
+
+
+def _affected(session: Session, baseline: Build, candidate: Build) -> tuple[list[str], list[str]]:
+    """List the families that may run changed code, and those that only the candidate has."""
+    if baseline.digest == candidate.digest:
+        return [], []
+    before, after = Drafter(session.runner.pool, [baseline, candidate]).families
+    affected = changes.affected(before | after, baseline, candidate)
+    return expanded(affected, ()), [name for name in after if name not in before]
 
 
 def likeliest_first(checks: list[Listed], baseline: Build, candidate: Build) -> list[Listed]:
@@ -79,7 +97,7 @@ def likeliest_first(checks: list[Listed], baseline: Build, candidate: Build) -> 
         check = parse_id(listed.id)
         return len(words & {check.suite, check.family, *check.parameters})
 
-    return sorted(checks, key=hints, reverse=True)
+    return sorted(checks, key=lambda listed: (-hints(listed), bool(listed.template)))
 
 
 def run_contest(
@@ -107,7 +125,7 @@ def findings(session: Session, contest: Contest) -> Results:
         runner.complete([subject.control for subject in subjects])
     results = session.results("gate", subjects)
     results.scope = scope_of(results.subjects[len(contest.pairs) :], session.options.selection)
-    results.scope.unchecked = contest.unchecked
+    results.scope.unchecked, results.scope.unbuilt = contest.unchecked, session.unbuilt
     confirmed = {(s.device, s.dtype, c) for (s, c), holds in contest.confirmed.items() if holds}
     compare_all(results, Judge(contest.accepted, confirmed))
     session.explain(results, subjects)

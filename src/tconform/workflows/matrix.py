@@ -20,8 +20,8 @@ def matrix(
     shard: tuple[int, int] | None = None,
 ) -> Results:
     runner = session.runner
-    session.select()
     parsed = specs.parse(texts or specs.DEFAULT_MATRIX, session.index, every_patch=every_patch)
+    session.select(parsed)
     selected = digest([check.id for check in runner.checks])
     if shard:
         runner.select(runner.checks[shard[0] - 1 :: shard[1]])

@@ -58,10 +58,9 @@ def reproduce_every_issue(session: Session, text: str) -> tuple[Results, dict[st
 
 def _subjects(session: Session, texts: list[str]) -> list[Subject]:
     session.settings = session.settings[:1]
-    session.select()
-    return session.subjects(
-        session.builds([specs.parse_one(text, session.index) for text in texts])
-    )
+    parsed = [specs.parse_one(text, session.index) for text in texts]
+    session.select(parsed)
+    return session.subjects(session.builds(parsed))
 
 
 def _failure(results: Results, title: str) -> Difference | None:

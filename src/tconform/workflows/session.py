@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from importlib import import_module
 from itertools import groupby, product
 from threading import Thread
@@ -14,10 +15,11 @@ from tconform.builds.index import Index
 from tconform.builds.specs import Spec
 from tconform.explain.causes import explained
 from tconform.models import own_config
-from tconform.models.families import USUAL
+from tconform.models.families import FAMILIES, USUAL, expanded
 from tconform.results import blame
 from tconform.results.schema import Cause, Results
 from tconform.results.soundness import scope_of
+from tconform.running.blueprints import Drafter
 from tconform.running.cases import Cases
 from tconform.running.catalog import Catalog
 from tconform.running.collect import subject_result
@@ -38,10 +40,17 @@ class Session:
     index: Index
     runner: Runner
     settings: list[tuple[str, str]]  # each device with each dtype
+    own_family: str | None = None  # that of --config
+    own_file: str | None = None  # and that file, if the family has no reference
+    unbuilt: dict[str, str] = field(default_factory=dict)  # selected architectures, and why
+    _builds: dict[Spec, Build] = field(default_factory=dict)
 
     def builds(self, specs: Sequence[Spec]) -> list[Build]:
         def build(spec: Spec) -> Build:
-            return with_extras(prepare(spec, self.index), list(self.options.extras), self.index)
+            if spec not in self._builds:
+                extras = list(self.options.extras)
+                self._builds[spec] = with_extras(prepare(spec, self.index), extras, self.index)
+            return self._builds[spec]
 
         with ThreadPoolExecutor(4) as pool:
             return list(pool.map(build, specs))
@@ -53,10 +62,33 @@ class Session:
             for b, setting in product(builds, self.settings)
         ]
 
-    def select(self, default_families: Sequence[str] = USUAL) -> None:
-        """Select the checks to run: of these families, unless the options name others."""
+    def select(self, specs: Sequence[Spec] = (), default_families: Sequence[str] = USUAL) -> None:
+        """Select the checks to run on these builds: of these families, unless others are named."""
         options, catalog = self.options, self.runner.cases.catalog
-        self.runner.select(catalog.select(options.selection, options.families, default_families))
+        named = options.families or ([self.own_family] if self.own_family else [])
+        families = expanded(named or default_families, ())
+        if "all" in named or set(families) - FAMILIES.keys():
+            drafter = Drafter(self.runner.pool, self.builds(specs))
+            known = sorted({name for families in drafter.families for name in families})
+            families = expanded(named or default_families, expanded(known, ()))
+            own = {check.family for check in catalog.checks.values()}
+            for unknown in set(families) - {*FAMILIES, *known, *own}:
+                alike = "".join(
+                    f"; did you mean {n}?" for n in get_close_matches(unknown, known, 1)
+                )
+                raise Unusable(
+                    f"unknown family {unknown!r}: it is no causal LM of these builds{alike}"
+                )
+        if self.own_family:
+            families = [family for family in families if family == self.own_family]
+        checks = catalog.select(options.selection, families, all_own=not options.families)
+        if others := list(dict.fromkeys(check.family for check in checks if check.template)):
+            blueprints = drafter.blueprints(others, self.own_file, self.runner.progress)
+            self.unbuilt = {name: b.problem for name, b in blueprints.items() if b.problem}
+            for name in self.unbuilt.keys() & set(named):
+                raise Unusable(f"{name} cannot be built as a tiny model: {self.unbuilt[name]}")
+            checks = catalog.with_blueprints(checks, blueprints)
+        self.runner.select(checks)
 
     def with_controls(self, subjects: list[Subject]) -> list[Subject]:
         return list(dict.fromkeys(one for s in subjects for one in (s, s.control)))
@@ -70,6 +102,7 @@ class Session:
             subjects=[subject_result(self.runner, subject) for subject in subjects],
         )
         results.scope = scope_of(results.subjects, self.options.selection)
+        results.scope.unbuilt = self.unbuilt
         if self.options.plugin:
             results.controls = [subject_result(self.runner, s.control) for s in subjects]
             for subject, control in zip(results.subjects, results.controls, strict=True):
@@ -110,16 +143,16 @@ def open_session(
     devices = options.devices or (("cpu", "cuda") if gpu_name() else ("cpu",))
     if "cuda" in devices and not gpu_name():
         raise Unusable("--device cuda was asked for, but this torch finds no GPU")
-    config = None
-    if options.config:
-        shrunk = own_config.shrink(own_config.fetch(options.config), options.config)
-        config = shrunk.config
-        notify(shrunk.account)
-    catalog = Catalog(config, options.suites)
+    own = own_config.own_model(options.config) if options.config else None
+    if own:
+        notify(own.account)
+    catalog = Catalog(own.config if own else None, options.suites)
     index = Index(options.wheelhouse and options.wheelhouse.absolute())
     jobs = options.jobs or min(len(os.sched_getaffinity(0)), MOST_JOBS)
     with closing(Pool(catalog, jobs, options.time_limit)) as pool:
         runner = Runner(
             pool, Cases(catalog, options.seed), [], options.profile, options.fresh, progress
         )
-        yield Session(options, index, runner, list(dict.fromkeys(product(devices, options.dtypes))))
+        settings = list(dict.fromkeys(product(devices, options.dtypes)))
+        family, file = (own.family, own.file) if own else (None, None)
+        yield Session(options, index, runner, settings, family, file)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tconform.builds import specs
+from tconform.models.families import FAMILIES
 from tconform.running.process import Subject
 from tconform.running.protocol import Received, Trace
 from tconform.support.errors import Unusable
@@ -21,8 +22,9 @@ def trace(
     every_patch: bool,
 ) -> tuple[dict[str, Received], list[str]]:
     """Return what each build's attention received, and the files that its tensors are in."""
+    if (family := (*session.options.families, "llama")[0]) not in FAMILIES:
+        raise Unusable(f"trace knows only the attention of {', '.join(FAMILIES)}")
     session.select()
-    family = (*session.options.families, "llama")[0]
     parsed = specs.parse(texts or specs.DEFAULT_MATRIX, session.index, every_patch=every_patch)
     subjects = session.subjects(session.builds(parsed))
     files = [_file_for(subject, family, save_to) if save_to else None for subject in subjects]

@@ -65,6 +65,8 @@ def _start(kwargs: dict[str, Any]) -> int:
 
 def departures(calls: list[Call], record: Record) -> list[Departure]:
     """List each token's first departure, in the order in which they were computed."""
+    if not record.reference_passes:
+        return []
     known: dict[tuple[str, int], list[Tensor]] = {}
     for done in record.reference_passes:
         for name, sides in done.linears.items():

@@ -1,0 +1,1 @@
+"""Draft tiny models of any architecture, from what its config class declares."""

@@ -1,0 +1,112 @@
+"""Draft a blueprint: a tiny config, and two sets of options with which it still runs."""
+
+import json
+import tempfile
+import zlib
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.models.auto import configuration_auto, modeling_auto
+
+from tconform.models.blueprint import Blueprint, Variant, Weights, merged
+from tconform.support.errors import presentable
+from tconform.testing.tolerance import SENSITIVE
+from tconform.worker.drafting.options import other_values
+from tconform.worker.drafting.shrinking import tiny_config
+from tconform.worker.portable import architectures, checkpoints, models
+
+ATTEMPTS = 3
+MOST_PARAMETERS = 5 * 10**6
+IDS = torch.arange(1, 14)[None] * 3
+
+
+def causal_lm_folders() -> dict[str, str]:
+    """Map each causal-LM model type of this build to its folder within models/."""
+    names = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    return {name: configuration_auto.model_type_to_module_name(name) for name in names}
+
+
+def draft(model_type: str, own_file: str | None = None) -> Blueprint:
+    """Start from the architecture's defaults, or else from the user's own config."""
+    problems = []
+    for attempt in range(ATTEMPTS):
+        try:
+            with torch.no_grad():
+                return _drafted(model_type, own_file, attempt)
+        except (Exception, SystemExit) as problem:  # noqa: BLE001 - reported, and never a pass
+            problems.append(f"{type(problem).__name__}: {' '.join(str(problem).split())}")
+            torch.set_default_dtype(torch.float32)
+    return Blueprint(model_type=model_type, problem=presentable(problems[0])[:200])
+
+
+def _drafted(model_type: str, own_file: str | None, attempt: int) -> Blueprint:
+    given: dict[str, Any] = json.loads(own_file or "{}") | {"model_type": model_type}
+    whole = models.config_from_file(given)
+    config = merged(given, tiny_config(whole, attempt, frozenset(given)))
+    _refuse_unless_tiny(config)
+    variants = [Variant({}, _weights(_sensitive_model(config)))]
+    if not own_file:
+        changes = sorted(other_values(models.config_from_file(config)), key=_shuffled)
+        variants += [
+            _variant(config, half) or variants[0] for half in (changes[::2], changes[1::2])
+        ]
+    return Blueprint(model_type=model_type, config=config, variants=variants)
+
+
+def _variant(config: dict[str, Any], changes: list[dict[str, Any]]) -> Variant | None:
+    """Apply as many of the changes as the architecture takes, finding the others by halving."""
+    options: dict[str, Any] = {}
+    model, waiting = None, [changes]
+    while waiting:
+        more = reduce(merged, batch := waiting.pop(), options)
+        try:
+            model, options = _sensitive_model(merged(config, more)), more
+        except Exception:  # noqa: BLE001 - not every value of every option makes a model
+            if half := len(batch) // 2:
+                waiting += [batch[half:], batch[:half]]
+    return Variant(options, _weights(model)) if model else None
+
+
+def _refuse_unless_tiny(config: dict[str, Any]) -> None:
+    try:
+        with torch.device("meta"):
+            model = transformers.AutoModelForCausalLM.from_config(models.config_from_file(config))
+    except (NotImplementedError, RuntimeError):  # it reads a value while it is built
+        return
+    name, largest = max(model.named_parameters(), key=lambda named: named[1].numel())
+    if model.num_parameters() > MOST_PARAMETERS:
+        raise ValueError(f"it stays large, with {name} of shape {list(largest.shape)}")
+
+
+def _sensitive_model(config: dict[str, Any]) -> Any:
+    model = architectures.random_model(models.config_from_file(config), 0, "eager", torch.float32)
+    if not architectures.sensitivity(model, IDS) >= 3 * SENSITIVE:
+        raise ValueError("its logits are not finite, or hardly depend on an earlier token")
+    return model
+
+
+def _weights(model: Any) -> Weights:
+    """Describe the checkpoint that this build saves, by the names that it has in the file."""
+    fresh = type(model)(model.config)
+    centres = {name: centre for name, (_, centre) in architectures.random_tensors(fresh).items()}
+    learnt = {tensor.data_ptr() for tensor, _ in architectures.random_tensors(fresh).values()}
+    fixed = {name for name, tensor in fresh.state_dict().items() if tensor.data_ptr() not in learnt}
+    with tempfile.TemporaryDirectory() as folder:
+        fresh.save_pretrained(folder, safe_serialization=True)
+        saved = checkpoints.saved_weights(str(Path(folder)))
+    return {
+        name: (
+            list(t.shape),
+            centres.get(name, architectures.centre_of(t))
+            if t.is_floating_point() and name not in fixed
+            else None,
+        )
+        for name, t in saved.items()
+    }
+
+
+def _shuffled(change: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(change).encode())
