@@ -76,7 +76,7 @@ class Bench:
         yield self._in_f("`gate` on an edited tree, baseline present, two cores", timing, 12)
 
     def fail_fast(self) -> Iterator[Row]:
-        faults = [e for e in edits.load([]) if not e.harmless and e.group != "families"]
+        faults = [e for e in edits.load([]) if not e.harmless and e.family in {None, *USUAL}]
         count = min(self.fault_count or len(faults), len(faults))
         faults = [faults[len(faults) * number // count] for number in range(count)]
         for release in {fault.release for fault in faults}:
