@@ -148,7 +148,8 @@ def _settings(model: LiveModel, case: Generation) -> dict[str, Any]:
         model.require("contrastive search")
     if isinstance(case.model, ModelSpec):
         model.require(*_needs_of_mode(case))
-        settings["use_cache"] = case.cache != "none"  # which some configs turn off
+        # Some configs have their own defaults for these, which the truth does not follow.
+        settings |= {"use_cache": case.cache != "none", "forced_eos_token_id": None}
     if case.cache in CACHE_NAMES and (case.draft or case.lookup_tokens):
         model.require("static crop")
     if case.returns == "tokens":
