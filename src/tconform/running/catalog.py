@@ -96,7 +96,7 @@ def imported(listed: Listed) -> "Check":
 
 def _built_in(config: OwnConfig | None) -> list[Listed]:
     files = suite_files([SUITES])
-    key = digest([worker_digest(), [(str(f), _content(f)) for f in files], FAMILIES, config])
+    key = digest([_worker_digest(), [(str(f), _content(f)) for f in files], FAMILIES, config])
 
     def listed() -> list[Listed]:
         checks = (check for file in files for check in _listed(file, config))
@@ -119,7 +119,7 @@ def _listed(file: Path, config: OwnConfig | None) -> Iterator[Listed]:
                 is_wanted and sampling.applies(replace(check, given=config))
             )
         # Probes of shared code fall back on Llama. Nobody can list all that a user's suite runs.
-        parts = [worker_digest(), _content(file), _family(family), _family("llama"), config_key]
+        parts = [_worker_digest(), _content(file), _family(family), _family("llama"), config_key]
         if applies:
             yield Listed(
                 id=name,
@@ -136,7 +136,7 @@ def _listed(file: Path, config: OwnConfig | None) -> Iterator[Listed]:
 
 
 @cache
-def worker_digest() -> str:
+def _worker_digest() -> str:
     files = [file for name in WORKER_CODE for file in sorted((PACKAGE / name).rglob("*.py"))]
     files += [PACKAGE / name for name in WORKER_MODULES]
     return digest([list(map(_content, files)), version("hypothesis")])

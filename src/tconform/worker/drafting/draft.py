@@ -4,7 +4,6 @@ import json
 import tempfile
 import zlib
 from functools import reduce
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -91,12 +90,13 @@ def _sensitive_model(config: dict[str, Any]) -> Any:
 def _weights(model: Any) -> Weights:
     """Describe the checkpoint that this build saves, by the names that it has in the file."""
     fresh = type(model)(model.config)
-    centres = {name: centre for name, (_, centre) in architectures.random_tensors(fresh).items()}
-    learnt = {tensor.data_ptr() for tensor, _ in architectures.random_tensors(fresh).values()}
+    tensors = architectures.random_tensors(fresh)
+    centres = {name: centre for name, (_, centre) in tensors.items()}
+    learnt = {tensor.data_ptr() for tensor, _ in tensors.values()}
     fixed = {name for name, tensor in fresh.state_dict().items() if tensor.data_ptr() not in learnt}
     with tempfile.TemporaryDirectory() as folder:
         fresh.save_pretrained(folder, safe_serialization=True)
-        saved = checkpoints.saved_weights(str(Path(folder)))
+        saved = checkpoints.saved_weights(folder)
     return {
         name: (
             list(t.shape),
