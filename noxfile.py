@@ -142,6 +142,12 @@ def faults(session: nox.Session) -> None:
 
 
 @nox.session
+def witnesses(session: nox.Session) -> None:
+    """Run the scripts that show planted faults to be faults."""
+    tool(session, "witnesses")
+
+
+@nox.session
 def episodes(session: nox.Session) -> None:
     """Test the suites against real faults of past releases."""
     tool(session, "episodes")

@@ -38,6 +38,9 @@ def parser() -> Parser:
     faults.add_argument("--explain", action="store_true", help="also test suspects and reproducers")
     add_running(faults, "full")
 
+    witnesses = commands.add_parser("witnesses", help="show that the planted faults are faults")
+    witnesses.add_argument("names", nargs="*", metavar="NAME", help="edits or groups; default: all")
+
     episodes = commands.add_parser("episodes", help="look for real faults of past releases")
     episodes.add_argument("names", nargs="*", metavar="NAME", help="default: all")
     add_running(episodes, "full")

@@ -24,6 +24,8 @@ class Edit(Struct, frozen=True, forbid_unknown_fields=True):
     new: str
     effect: str
     consistent: bool = False  # all code paths still agree with one another
+    undoes: str = ""  # the upstream commit or pull request, if it brings back a real fault
+    witness: str = ""  # a script that passes on the release and fails on the copy
     group: str = ""  # the name of its file
 
     @property

@@ -1,0 +1,36 @@
+"""Show that each planted fault is a fault: its witness passes on the release and fails on the copy."""
+
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+from packaging.version import Version
+
+from tconform.builds.build import prepare
+from tconform.builds.index import Index
+from tconform.builds.specs import Release
+from tconform.render.terminal import say
+from tconform.running.process import Subject
+from tconform.workflows.build_tests import ScriptTest
+from tools import edits
+from tools.edits import Edit
+
+TIME_LIMIT = 20
+
+
+def run(options: Namespace) -> int:
+    index = Index()
+    shown = [_shows(edit, index) for edit in edits.load(options.names) if edit.witness]
+    say(f"{sum(shown)} of {len(shown)} witnesses show their fault")
+    return int(not (shown and all(shown)))
+
+
+def _shows(edit: Edit, index: Index) -> bool:
+    release = prepare(Release(Version(edit.release)), index)
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "witness.py")
+        script.write_text(edit.witness, encoding="utf-8")
+        test = ScriptTest(script, TIME_LIMIT, preloaded=True)
+        before, after = (test(Subject(b)) for b in (release, edits.applied(edit, release)))
+    say(f"{edit.name}: on the release {before}; on the copy {after}")
+    return (before.verdict, after.verdict) == ("good", "bad")
