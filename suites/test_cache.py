@@ -59,7 +59,8 @@ def assert_holds(name, cache, expected):
     family=EVERY, attention=ATTENTIONS, cache=["default", "legacy", "dynamic", "static"], weight=0.6
 )
 @each(family=WINDOWED, attention=ATTENTIONS, cache=["sliding"])
-@each(family=OTHERS, pieces=["tokens", "chunks"], weight=0.25)
+@each(family=EVERY, values=["awkward"], cache=["default", "static"], weight=0.4)
+@each(family=OTHERS, pieces=["tokens", "chunks"], weight=0.3)
 @given(case=caches.split_prompts())
 def test_any_split_equals_one_pass(subject, case):
     """Feeding a prompt through a cache in pieces gives the logits of the whole prompt.

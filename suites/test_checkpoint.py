@@ -1,6 +1,7 @@
 """Loading, saving and configuring."""
 
 from copy import copy
+from functools import partial
 
 from hypothesis import given
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from tconform.testing import (
     assert_at_least,
     assert_conforms,
     assert_equal,
+    assert_same_results,
     assert_unchanged,
     call,
     each,
@@ -107,30 +109,33 @@ def test_what_is_saved_means_the_same(subject, case):
         assert_equal(f"setting {name}", getattr(loaded.module.generation_config, name), value)
 
 
-@each(family=OTHERS, weight=0.1)
+@each(family=OTHERS, weight=0.2)
 @given(case=passes.plain_passes())
 def test_a_saved_model_loads_as_it_was(subject, case):
     """`save_pretrained` and then `from_pretrained` give a model with the same logits."""
-    model, prompt = subject.build(case.model), replace(case.prompt, embeds=False)
-    loaded = call(
-        subject.architectures.saved_and_loaded, model.module, case.model.attention, into="loaded"
-    )
-    assert_conforms("logits", loaded(**model.inputs(prompt)).logits, model.truth.run(prompt).logits)
+    model = subject.build(case.model)
+    model.require("a life")
+    logits = model.after("reloaded", model.module)(**model.inputs(case.prompt)).logits
+    assert_conforms("logits", logits, model.truth.run(case.prompt).logits)
 
 
 @each(family=EVERY, weight=0.2)
 @each(family=OTHERS, options=VARIANTS, weight=0.05)
 @given(case=checkpoints.shared_checkpoints())
 def test_the_same_files_give_the_same_results(subject, case):
-    """Two builds that load the same config and weights give the same logits and losses, and miss
-    the same number of weights. This shows maths that is wrong on every path."""
+    """Two builds that load the same config and weights give the same logits, inner states, losses
+    and gradients, also with masked and packed rows, and miss the same number of weights. This shows
+    maths that is wrong on every path."""
     model = subject.from_checkpoint(case.model)
-    expected, logits = model.truth.run(case.prompt), model.run(case.prompt).logits
-    assert_conforms("logits", logits, expected.logits)
-    assert_unchanged("logits, between builds", logits)
+    model.require("keyword arguments")
+    assert_logits("logits", model, case)
     assert_unchanged("unmatched weights", call(getattr, model.module, "unmatched", None))
-    output = model.run(case.prompt, labels=case.prompt.ids)
-    assert_unchanged("losses", call(subject.architectures.losses, output, into="losses"))
+    for name, inputs in case.calls.items():
+        function = (
+            subject.outputs.gradients_of if name == "training" else subject.outputs.outputs_of
+        )
+        compute = partial(call, function, model.module, **inputs, into="outputs")
+        assert_same_results(name, compute, model.module)
 
 
 @each(family=EVERY, weight=0.4)

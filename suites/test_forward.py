@@ -8,7 +8,8 @@ from tconform.testing.tolerance import SENSITIVE
 
 
 @each(family=EVERY, attention=ATTENTIONS, weight=2)
-@each(family=OTHERS, weight=0.2)
+@each(family=EVERY, values=["awkward"], weight=0.8)
+@each(family=OTHERS, given=["embeddings"], weight=0.2)
 @given(case=passes.plain_passes())
 def test_logits_equal_the_reference(subject, case):
     """A model of any shape gives the logits that its paper defines, from ids or from embeddings.

@@ -14,6 +14,7 @@ from tconform.testing import (
     assert_at_most,
     assert_conforms,
     assert_equal,
+    assert_unchanged,
     call,
     each,
     where_offered,
@@ -23,20 +24,39 @@ from tconform.testing import (
 @each(family=EVERY, mode=["greedy", "sample", "beam"], weight=2)
 @each(family=EVERY, mode=["assisted", "lookup"], weight=1.5)
 @each(family=EVERY, mode=["contrastive", "chunked"])
-@each(family=OTHERS, mode=["greedy"], weight=0.25)
-@each(family=OTHERS, mode=["sample", "beam", "assisted", "lookup", "chunked"], weight=0.1)
+@each(family=EVERY, values=["awkward"], mode=["greedy", "beam", "assisted", "lookup"], weight=0.3)
+@each(family=OTHERS, mode=["greedy"], weight=0.2)
+@each(family=OTHERS, mode=["sample", "beam", "assisted", "lookup", "chunked", "static"], weight=0.1)
 @given(case=generation.generations())
 def test_decoding_equals_the_reference(subject, case):
     """Each mode gives the scores and tokens that its paper defines, whatever the cache, padding,
     processors, stop tokens and earlier calls. Assistants, prompt lookup and chunked prefill give
-    those of greedy decoding. Nothing is compared past a near tie.
+    those of greedy decoding. Nothing is compared past a near tie. Sampling is judged along the
+    tokens that the build chose.
 
     Promised by transformers' generation strategies guide and `GenerationConfig`.
     """
+    assert_decodes(subject, case)
+
+
+@each(family=EVERY, mode=["greedy", "sample", "beam", "assisted"], weight=0.3)
+@given(case=generation.conflicting_settings())
+def test_the_callers_settings_win(subject, case):
+    """A keyword beats a passed `GenerationConfig`, and both beat the model's own or saved settings,
+    also with a value that is the library's default. What the caller leaves out comes from those.
+
+    Promised by the docstring of `generate`.
+    """
+    assert_decodes(subject, case)
+
+
+def assert_decodes(subject, case):
     model = subject.build(case.model)
     generated = subject.generator(model, case, case.draft and subject.build(case.draft)).run()
-    expected = model.truth.generate(case)
-    assert_took_effect(case, generated.passes, expected)
+    expected = model.truth.generate(case, generated.sequences)
+    if case.rules.do_sample:
+        assert_unchanged("sampled tokens", generated.sequences, seeded=True)
+    assert_took_effect(model, case, generated.passes, expected)
     assert_tokens(case, generated.sequences, expected)
     if case.returns != "tokens":
         assert_steps(subject, model, case, generated.output, expected)
@@ -59,7 +79,7 @@ def assert_steps(subject, model, case, output, expected):
             assert_conforms(f"step {index}: hidden state", state, step.state, where=step.live)
 
 
-def assert_took_effect(case, passes, expected):
+def assert_took_effect(model, case, passes, expected):
     """What the model was fed shows that the cache, the chunks and the guesses were really used."""
     unread, guesses = case.prompt.length - case.warm, case.leaves_room_to_guess
     if case.draft:
@@ -72,7 +92,7 @@ def assert_took_effect(case, passes, expected):
         assert_at_most(
             "tokens in the first pass", passes[0], min(case.chunk_size or unread, unread)
         )
-        if case.cache != "none" and len(expected.steps) > 1:
+        if case.cache != "none" and len(expected.steps) > 1 and not model.lacks("default cache"):
             assert_equal("tokens in the last pass", passes[-1], 1)
 
 
@@ -127,6 +147,19 @@ def test_decoding_starts_over_at_the_switch(subject, case):
     model = subject.build(case.model)
     output = subject.generator(model, case)(case.prompt)
     assert_steps(subject, model, case, output, model.truth.generate(case))
+
+
+@each(family=EVERY, weight=0.2)
+@given(case=generation.sampled_chains())
+def test_sampling_keeps_the_distribution(subject, case):
+    """Each row and each step draws its token anew from the scores, however it uses random numbers.
+
+    The test is statistical. An honest sampler fails it at most once in a million cases.
+    """
+    model = subject.build(case.model)
+    chains, table = subject.generator(model, case)(case.prompt), next_token_table(model, case.rules)
+    evidence = call(evidence_of_bias, chains, table, table, into="evidence")
+    assert_at_most("evidence of bias", evidence, CONVINCING)
 
 
 @each(family=EVERY, weight=0.1)

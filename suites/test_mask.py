@@ -137,6 +137,7 @@ def test_packed_documents_stay_apart(subject, case):
 
 
 @each(family=EVERY, attention=ATTENTIONS, weight=1.3)
+@each(family=OTHERS, weight=0.2)
 @given(case=passes.passes_with_options())
 def test_asking_for_more_changes_nothing(subject, case):
     """`use_cache`, `return_dict`, `logits_to_keep` and requests for attentions or hidden states
@@ -160,6 +161,6 @@ def test_asking_for_more_changes_nothing(subject, case):
             actual = output.hidden_states[depth]
             assert_conforms(f"hidden states {depth}", actual, states, where=expected.real)
     if case.return_dict and case.output_attentions and case.model.attention == "eager":
-        queries = expected.real[:, None].expand(-1, case.model.heads, -1)
         for layer, shares in enumerate(expected.attentions):
+            queries = expected.real[:, None].expand(shares.shape[:3])
             assert_conforms(f"attentions {layer}", output.attentions[layer], shares, where=queries)

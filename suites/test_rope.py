@@ -45,6 +45,9 @@ def test_positions_past_the_limit_follow_the_formula(subject, case):
 
 @each(family=ROTARY, scaling=["linear", "llama3"], weight=0.7)
 @each(family=ROTARY, scaling=["dynamic", "yarn", "longrope"], weight=2)
+@each(
+    family=ROTARY, values=["awkward"], scaling=["dynamic", "yarn", "llama3", "longrope"], weight=0.3
+)
 @given(case=passes.scaled_passes())
 def test_scaling_follows_its_paper(subject, case):
     """Each scaling gives the frequencies and the attention factor that its paper defines, with

@@ -19,7 +19,8 @@ from tconform.testing import (
 
 
 def train(model, case):
-    inputs = model.inputs(replace(case.prompt, embeds=False)) | {"labels": case.label_ids}
+    inputs = model.inputs(replace(case.prompt, embeds=False))
+    inputs |= model.spelled({"labels": case.label_ids})
     if case.prompt.embeds:
         inputs["inputs_embeds"] = inputs.pop("input_ids")
     if case.num_items_in_batch:

@@ -1,4 +1,4 @@
-"""Show that each planted fault is a fault: its witness passes on the release and fails on the copy."""
+"""Show that planted faults are faults: each witness passes on its release and fails on the copy."""
 
 import tempfile
 from argparse import Namespace

@@ -43,7 +43,7 @@ def survivors(history=START[0], **settings):
 
 
 def test_beam_search_finds_what_greedy_misses():
-    assert decode(markov(TABLE), START, rules(), REFEREE, None).tokens == [[1, 0]]
+    assert decode(markov(TABLE), START, rules(), REFEREE).tokens == [[1, 0]]
     found = beam_search(markov(TABLE), START, rules(num_beams=2), REFEREE)
     assert found.tokens == [[2, 2]]
     assert found.row_scores == pytest.approx([math.log(0.36) / 2])
@@ -57,23 +57,19 @@ def test_a_beam_as_wide_as_the_vocabulary_finds_the_best_pair(seed):
 
 
 def test_decoding_stops_at_a_stop_token_and_gives_up_at_a_tie():
-    assert decode(markov(TABLE), START, rules(eos_token_id=(1,)), REFEREE, None).tokens == [[1]]
-    tied = decode(markov(torch.full((3, 3), 1 / 3)), START, rules(), REFEREE, None)
+    assert decode(markov(TABLE), START, rules(eos_token_id=(1,)), REFEREE).tokens == [[1]]
+    tied = decode(markov(torch.full((3, 3), 1 / 3)), START, rules(), REFEREE)
     assert (tied.complete, tied.tokens, len(tied.steps)) == (False, [[]], 1)
 
 
-def test_sampling_draws_as_torch_multinomial_does():
-    for seed in range(20):
-        generator = torch.Generator().manual_seed(seed)
+def test_sampling_follows_any_tokens_that_can_be_drawn():
+    def decoded(sampled, **settings):
+        return decode(markov(TABLE), START, rules(do_sample=True, **settings), REFEREE, [sampled])
 
-        def clocks(shape, generator=generator):
-            return torch.empty(shape).exponential_(generator=generator)
-
-        ours = decode(
-            markov(TABLE), START, rules(max_new_tokens=1, do_sample=True), REFEREE, clocks
-        )
-        torch.manual_seed(seed)
-        assert ours.tokens == torch.multinomial(TABLE[:1].float(), 1).tolist()
+    assert decoded([2, 2]).tokens == [[2, 2]]
+    assert decoded([0, 1]).tokens == [[0, 1]]
+    assert decoded([2, 0], suppress_tokens=(2,)).tokens[0][0] != 2
+    assert len(decoded([2]).tokens[0]) == 2
 
 
 @pytest.mark.parametrize(

@@ -149,9 +149,7 @@ def _cuts(d: Draw, model: Model, length: int) -> tuple[int, ...]:
 
 def _split_prompt(d: Draw) -> Split:
     model = architectures.blueprint_model(d)
-    prompt = architectures.prompt_for(
-        d, model, (None, None, None, "left"), shortest=d.pick((2, 8, 8))
-    )
+    prompt = architectures.prompt_for(d, model, (None, None, "left"))
     first_real = max(mask.index(1) for mask in prompt.full_mask)
     # Decoding one token at a time is what most people do, and takes other code than a chunk does.
     cuts = _cuts(d, model, prompt.length)

@@ -1,8 +1,9 @@
 """Cases that load, save and configure a model."""
 
 import json
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
+import torch
 from msgspec.structs import replace
 
 from tconform.cases import architectures
@@ -12,6 +13,8 @@ from tconform.cases.prompts import Case, Prompt, tokens
 from tconform.models.config import config_for
 from tconform.models.description import Description
 from tconform.models.families import FAMILIES
+from tconform.models.spec import Model
+from tconform.reference.decoder import IGNORED_LABEL
 
 # Options that change the logits but no weight's shape, so they can be given late.
 LATE_OPTIONS = ("rope_scaling", "rope_theta", "rms_norm_eps", "hidden_act", "activation_function")
@@ -37,6 +40,26 @@ class LateOption(Case, frozen=True, kw_only=True):
     earlier: Description | None = (
         None  # if set, the late option is a null that switches off what this has
     )
+
+
+class SharedFiles(Case, frozen=True, kw_only=True):
+    takes_variations: ClassVar[bool] = False
+
+    @property
+    def calls(self) -> dict[str, dict[str, Any]]:
+        """Return the arguments of each call that is compared between builds."""
+        ids, slots = self.prompt.ids, torch.arange(self.prompt.length)
+        real = torch.stack([(slots > 1) & (slots != 5) & (slots != 6), slots < 10])
+        labels = ids.masked_fill(~(real & real.roll(1, 1)), IGNORED_LABEL)
+        positions = torch.stack([slots % 7, slots + 3])
+        inner = {"output_hidden_states": True, "output_attentions": True}
+        masked = {"input_ids": ids * real, "attention_mask": real.long(), "real": real}
+        return {
+            "a plain pass": {"input_ids": ids, "labels": ids, **inner},
+            "masked rows": masked | {"labels": labels},
+            "packed rows": {"input_ids": ids, "position_ids": positions, "use_cache": False},
+            "training": {"input_ids": ids, "labels": labels},
+        }
 
 
 class OwnFile(Case, frozen=True, kw_only=True):
@@ -86,16 +109,24 @@ def saved_models(d: Draw) -> Checkpoint:
     return Checkpoint(model=model, prompt=prompt, files=d.pick(("safetensors", "sharded")))
 
 
-def _shared_checkpoint(d: Draw) -> Case:
-    model = architectures.blueprint_model(d, from_checkpoint=True)
-    return Case(model=model, prompt=Prompt(tokens=tokens(d, model, 2, architectures.LONGEST)))
+def _shared_checkpoint(d: Draw) -> SharedFiles:
+    return _with_long_rows(d, architectures.blueprint_model(d, from_checkpoint=True))
 
 
 @strategy
 @or_for_others(_shared_checkpoint)
-def shared_checkpoints(d: Draw) -> Case:
-    model, prompt = _configured(d, scaled=d.one_in(2))
-    return Case(model=model, prompt=prompt)
+def shared_checkpoints(d: Draw) -> SharedFiles:
+    model, _ = _configured(d, scaled=d.one_in(2))
+    # The random numbers of these two cannot be taken out, as those of dropout can.
+    return _with_long_rows(
+        d, replace(model, attention="eager", layer_dropout=0.0, router_jitter=0.0)
+    )
+
+
+def _with_long_rows(d: Draw, model: Model) -> SharedFiles:
+    return SharedFiles(
+        model=model, prompt=Prompt(tokens=tokens(d, model, 2, architectures.LONGEST))
+    )
 
 
 @strategy

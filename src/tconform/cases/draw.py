@@ -1,12 +1,14 @@
 """The few kinds of choice that all strategies are made of. Each shrinks toward the plain option."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from hypothesis import strategies as st
+from hypothesis.control import current_build_context
 
+from tconform.cases.variations import varied
 from tconform.models.blueprint import Blueprint
 
 T = TypeVar("T")
@@ -14,6 +16,8 @@ T = TypeVar("T")
 # The fixed parameters of the check that is being drawn for, and under "config" what is given for
 # its models: the user's own file, or an architecture's blueprint.
 PARAMETERS: ContextVar[dict[str, Any]] = ContextVar("parameters")
+# The seed with the check's id, and the number of the case, unless it is being replayed or shrunk.
+TURN: ContextVar[tuple[str, int] | None] = ContextVar("turn", default=None)
 
 
 class DoesNotApply(Exception):
@@ -24,12 +28,26 @@ class Draw:
     def __init__(self, draw: st.DrawFn):
         self._draw = draw
         self.fixed = PARAMETERS.get()
+        self._turns = 0
 
     def between(self, low: int, high: int) -> int:
         return self._draw(st.integers(low, high))
 
     def pick(self, options: Sequence[T]) -> T:
         return options[self.between(0, len(options) - 1)]
+
+    def in_turn(self, options: Sequence[T]) -> T:
+        """Pick so that a check's cases take each option once, before they take any again."""
+        self._turns, count, forced = self._turns + 1, len(options), None
+        if turn := TURN.get():
+            round_number, place = divmod(turn[1], count)
+            order = random.Random(f"{turn[0]} {self._turns} {round_number}")
+            forced = order.sample(range(count), count)[place]
+        return options[current_build_context().data.draw_integer(0, count - 1, forced=forced)]
+
+    def some(self, menu: Mapping[str, Sequence[Any]], rarity: int) -> dict[str, Any]:
+        """Give each name one of its values one time in `rarity`, whatever the others have."""
+        return {name: self.pick(values) for name, values in menu.items() if self.one_in(rarity)}
 
     def one_in(self, count: int) -> bool:
         return self.between(1, count) == count
@@ -54,9 +72,11 @@ class Draw:
 
 
 def strategy(build: Callable[[Draw], T]) -> Callable[[], st.SearchStrategy[T]]:
+    """Make a strategy of a function that draws a case. Its model is given variations."""
+
     @st.composite
     def composite(draw: st.DrawFn) -> T:
-        return build(Draw(draw))
+        return varied(d := Draw(draw), build(d))
 
     return composite
 

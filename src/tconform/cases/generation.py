@@ -18,6 +18,25 @@ from tconform.models.rules import Rules
 MODES = ("greedy", "sample", "beam", "assisted", "lookup", "contrastive", "chunked")
 # Without attention and positions, a model's next token depends on its last one alone.
 MEMORYLESS = (("o_proj", 0.0), ("out_proj", 0.0), ("embed_positions", 0.0))
+# For each setting: the value that changes nothing, and one for it to overrule.
+CONFLICTS: dict[str, tuple[Any, Any]] = {
+    "do_sample": (False, True),
+    "temperature": (1.0, 0.3),
+    "top_k": (50, 2),
+    "top_p": (1.0, 0.4),
+    "repetition_penalty": (1.0, 2.5),
+    "no_repeat_ngram_size": (0, 1),
+    "renormalize_logits": (False, True),
+    "num_beams": (1, 2),
+    "length_penalty": (1.0, 3.0),
+    "max_new_tokens": (None, 12),
+    "min_new_tokens": (0, 1),
+    "use_cache": (True, False),
+}
+# JSON cannot hold a bias by phrase, and the number of sequences must fit the source's own beams.
+INHERITABLE = [
+    n for n in Rules.__struct_fields__ if n not in {"sequence_bias", "num_return_sequences"}
+]
 
 
 class Generation(Case, frozen=True, kw_only=True):
@@ -38,6 +57,9 @@ class Generation(Case, frozen=True, kw_only=True):
 
     # The same settings can be said in several ways.
     route: Literal["keywords", "config", "model"] = "keywords"
+    beneath: Literal["model", "saved", "config"] | None = None  # a source that the route beats
+    overruled: tuple[str, ...] = ()  # settings to which that source gives other values
+    inherited: tuple[str, ...] = ()  # and those that only it gives
     total_lengths: bool = False  # max_length and min_length in place of counts of new tokens
     implied_pad: bool = False  # no pad token is named, so it is the first stop token
     returns: Literal["scores", "tokens", "states"] = "scores"
@@ -106,6 +128,8 @@ def _plain_generation(d: Draw) -> Generation:
             )
         case "lookup":
             return replace(case, prompt=prompt.extended([prompt.tokens[0][:2]]), lookup_tokens=2)
+        case "static":
+            return replace(case, cache="static")
         case "chunked":
             return replace(case, chunk_size=d.between(2, prompt.length - 1))
     return replace(case, cache="none" if d.one_in(6) else "default")
@@ -114,6 +138,27 @@ def _plain_generation(d: Draw) -> Generation:
 @strategy
 @or_for_others(_plain_generation)
 def generations(d: Draw) -> Generation:
+    return _generation(d)
+
+
+@strategy
+def conflicting_settings(d: Draw) -> Generation:
+    case = _generation(d)
+    beneath: Any = d.pick(("model", "saved", "config"))
+    route: Any = "keywords" if beneath == "config" else d.pick(("keywords", "config"))
+    # A passed config cannot say that it leaves a setting to the model.
+    leaves_some = route == "keywords" and d.one_in(2)
+    return replace(
+        case,
+        route=route,
+        total_lengths=False,
+        beneath=beneath,
+        overruled=tuple(name for name in CONFLICTS if d.one_in(3)),
+        inherited=tuple(name for name in INHERITABLE if leaves_some and d.one_in(2)),
+    )
+
+
+def _generation(d: Draw) -> Generation:
     mode = d.fixed["mode"]
     speculates = mode in {"assisted", "lookup"}
     # Few tokens, so that stops are hit, n-grams repeat and guesses come true.
@@ -132,7 +177,7 @@ def generations(d: Draw) -> Generation:
         prompt = prompt.extended(
             [prompt.tokens[0][-3:-1] if prompt.full_mask[0][-3] else prompt.tokens[0][-1:]]
         )
-    embeds = not speculates and d.one_in(5)
+    embeds = (not speculates or "values" in d.fixed) and d.one_in(5)
     prompt = replace(prompt, embeds=embeds)
     case = Generation(
         model=model,
@@ -309,6 +354,20 @@ def switching_generations(d: Draw) -> Generation:
     prompt = Prompt(tokens=tokens(d, model, d.between(1, 2), model.trained_length - room))
     return Generation(
         model=model, prompt=prompt, rules=Rules(max_new_tokens=room + 3, pad_token_id=PAD)
+    )
+
+
+@strategy
+def sampled_chains(d: Draw) -> Generation:
+    model = tiny_model(d, window="none", scaled=False, rarity=50, tied=False, layers=1, vocab=4)
+    rows, copies = d.pick(((128, 1), (1, 128)))
+    rules = Rules(max_new_tokens=8, pad_token_id=PAD, do_sample=True, num_return_sequences=copies)
+    return Generation(
+        model=with_opinions(model, 1.0),
+        prompt=Prompt(tokens=((1,),) * rows),
+        rules=replace(rules, temperature=d.sometimes(3, 0.6)),
+        seed=d.between(0, 99),
+        returns="tokens",
     )
 
 

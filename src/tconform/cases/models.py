@@ -28,6 +28,8 @@ def tiny_model(
     if d.fixed.get("family") not in FAMILIES:
         raise ValueError(f"tiny_model needs @each(family=...) with some of {', '.join(FAMILIES)}")
     if d.fixed.get("config"):
+        if "values" in d.fixed:
+            raise DoesNotApply
         return _users_model(d, window, pinned)
     family = FAMILIES[d.fixed["family"]]
     heads, kv_heads = d.pick(HEADS)
@@ -54,12 +56,41 @@ def tiny_model(
         fields |= {"head_dim": 8, "hidden": 8 * heads}
     if family.has("experts"):  # torch's grouped product takes rows of whole 16-byte blocks only
         fields |= {"head_dim": 8, "hidden": 8 * heads * (1 + own_head_dim), "mlp_width": 16}
+    if d.fixed.get("values") == "awkward":
+        fields |= _awkward(d, family, fields)
     model = Description(**fields | pinned)
     # The scalings that do not change within the lengths that cases reach.
     steady = [kind for kind in family.scalings if kind != "longrope"]
-    if scaled and steady and d.one_in(rarity):
+    if scaled and steady and model.planes > 1 and d.one_in(rarity):
         return with_scaling(d, model, d.pick(steady), plain=True)
     return model
+
+
+def _awkward(d: Draw, family: Family, fields: dict[str, Any]) -> dict[str, Any]:
+    """Draw sizes that do not divide, values at their smallest, and whole numbers for fractions."""
+    menu: dict[str, tuple[Any, ...]] = {
+        "mlp_width": (1, 7) if not family.has("experts") else (4,),
+        "window": (2, 1, 2) if 0 < (fields.get("window") or 0) < 7 else (fields.get("window"),),
+        "full_layers": (0, fields["layers"], fields["layers"] + 2),
+        "theta": (2.0, 10000, 10**9),
+        "norm_eps": (1e-12, 1.0),
+        "pad_token": (0, 1),
+        "active_experts": (1, fields.get("experts")),
+    }
+    changes = d.some({name: values for name, values in menu.items() if family.has(name)}, 3)
+    if family.has("experts") or fields.get("rotary_share", 1) < 1:
+        return changes
+    heads, kv_heads = d.pick(((1, 1), (5, 5), (5, 1), (6, 1), (4, 2)))
+    head_dim = (
+        d.pick((10, 4, 10 if "scaling" in d.fixed else 2))
+        if family.has("theta")
+        else d.pick((3, 5))
+    )
+    spare = (
+        d.pick((0, 0, 0, 0, 1, -1)) if family.has("head_dim") else 0
+    )  # so that the heads do not divide it
+    sizes = {"heads": heads, "head_dim": head_dim, "hidden": max(heads * head_dim + spare, 2)}
+    return changes | sizes | {"kv_heads": kv_heads if family.has("kv_heads") else heads}
 
 
 def _users_model(d: Draw, window: Window, pinned: dict[str, Any]) -> Description:
@@ -140,6 +171,10 @@ def with_scaling(
         case "longrope":
             at_top = family.trained_length_at_top or d.one_in(2)
             rope, limit = _longrope(d, rope, factor, model.planes, at_top=at_top)
+    if d.fixed.get("values") == "awkward" and rope.original_max_position_embeddings:
+        # Nothing ties the factor to the ratio of the two lengths, or to being a fraction.
+        limit = rope.original_max_position_embeddings * d.pick((3, 5, 1)) + d.pick((0, 1))
+        rope = replace(rope, factor=rope.factor and d.pick((rope.factor, 8, 1.25)))
     return replace(model, rope=rope, max_positions=limit)
 
 

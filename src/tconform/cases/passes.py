@@ -82,6 +82,7 @@ def plain_passes(d: Draw) -> Case:
     if not model.source:  # norms without weights are not plain; the other suites draw them
         model = replace(model, affine_norms=True)
     sliceable = not (model.mlp_bias or model.qkv_bias or model.situations()["own-head-dim"])
+    sliceable &= "values" not in d.fixed
     if FAMILIES[model.family].has("slices") and sliceable and d.one_in(4):
         model = replace(model, slices=2, vocab=20)
     return Case(model=model, prompt=replace(plain_prompt(d, model), embeds=d.one_in(4)))
@@ -227,7 +228,22 @@ def packed_documents(d: Draw) -> Case:
     return Case(model=model, prompt=replace(prompt, positions=tuple(positions)))
 
 
+def _plain_options(d: Draw) -> Options:
+    case = architectures.passes(d, [None])
+    return Options(
+        model=case.model,
+        prompt=case.prompt,
+        use_cache=d.in_turn((None, False)),
+        output_attentions=d.in_turn((False, True)),
+        output_hidden_states=d.one_in(2),
+        # With the router's logits, a tuple begins with their loss.
+        return_dict=d.in_turn((True, False)) or "output_router_logits" in case.model.options,
+        logits_to_keep=d.in_turn((None, 1, 2)),
+    )
+
+
 @strategy
+@or_for_others(_plain_options)
 def passes_with_options(d: Draw) -> Options:
     model = tiny_model(d)
     prompt = rich_prompt(d, model, sides=("left",))

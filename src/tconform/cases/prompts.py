@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from msgspec.structs import replace
@@ -109,6 +109,7 @@ class Case(Data, frozen=True, kw_only=True, tag=True, tag_field="case"):
 
     model: Any  # a Description, or a ModelSpec where there is no reference
     prompt: Prompt
+    takes_variations: ClassVar[bool] = True
 
     @property
     def reach(self) -> int:

@@ -71,7 +71,7 @@ def _dropouts(d: Draw) -> list[str]:
 
 
 def _plain_step(d: Draw) -> Step:
-    model = architectures.blueprint_model(d)
+    model = architectures.blueprint_model(d, plain_loss="kind" not in d.fixed)
     prompt = architectures.prompt_for(d, model, [None], shortest=4)
     noise = d.noise()
     labels = tuple(

@@ -42,6 +42,14 @@ def tiny_size(key: str, size: int) -> int | None:
     return next((tiny for pattern, tiny in sizes["rules"] if re.fullmatch(pattern, key)), None)
 
 
+def other_value(key: str, value: Any) -> dict[str, Any] | None:
+    """Return the keys that give this option another value, if the table has one."""
+    for entry in _table("options")["options"]:
+        if re.fullmatch(entry["key"], key) and value in entry.get("from", [value]):
+            return {key: None if entry["to"] == "null" else entry["to"], **entry.get("with", {})}
+    return None
+
+
 def overrides(model_type: str, attempt: int) -> dict[str, Any]:
     """Return the keys to set in this attempt at a tiny config; none once they are used up."""
     found = _table("overrides").get(model_type, [])

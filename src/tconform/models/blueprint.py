@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-VARIANTS = ("defaults", "some_options", "other_options")
+VARIANTS = ("defaults", "options_1", "options_2", "options_3")
 VOCAB = 64
 ORDINARY_TOKENS = 48  # ids from here on are the special ones, which no prompt holds
 
@@ -22,6 +22,7 @@ class Blueprint(Struct, frozen=True, kw_only=True):
     model_type: str
     config: dict[str, Any] = {}
     variants: list[Variant] = []  # one for each of VARIANTS
+    untried: dict[str, str] = {}  # the options that are in none of them, and what each raised
     problem: str | None = None  # why there are none
 
 

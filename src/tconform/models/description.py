@@ -6,6 +6,27 @@ from msgspec import Struct
 
 RopeKind = Literal["default", "linear", "dynamic", "yarn", "llama3", "longrope"]
 RopeSpelling = Literal["type", "rope_type", "both", "rope_parameters"]
+# What can happen to a model. Each is a function of worker/portable/life.py.
+Event = Literal[
+    "after_a_pass",
+    "after_generating",
+    "after_a_static_cache",
+    "after_an_exception",
+    "after_a_backward_pass",
+    "in_training_mode",
+    "with_checkpointing",
+    "after_checkpointing",
+    "with_attention_switched_back",
+    "copied",
+    "reloaded",
+    "reassigned",
+    "cast_back",
+    "resized_back",
+    "tied_again",
+    "grown",
+    "updated",
+]
+Spelling = Literal["stated_defaults", "bool_mask", "float_mask", "int32", "strided"]
 
 
 class Data(Struct, frozen=True, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
@@ -14,6 +35,16 @@ class Data(Struct, frozen=True, omit_defaults=True, kw_only=True, forbid_unknown
     def situations(self) -> dict[str, bool]:
         """Name what follows from the fields, for the ledger of known issues to refer to."""
         return {}
+
+
+class Varied(Data, frozen=True, kw_only=True):
+    """A model with variations, under which its truth stays the same."""
+
+    past: tuple[Event, ...] = ()
+    call_spelling: Spelling | None = None
+
+    def situations(self) -> dict[str, bool]:
+        return {f"event:{event}": True for event in self.past}
 
 
 class OwnConfig(Struct, frozen=True):
@@ -43,7 +74,7 @@ class Rope(Data, frozen=True, kw_only=True):
     original_at_top: bool = False  # the trained length also stands beside the block, as in Phi-3
 
 
-class Description(Data, frozen=True, kw_only=True):
+class Description(Varied, frozen=True, kw_only=True):
     """A model of one of the reference's families. Its truth is the reference."""
 
     family: str
@@ -130,15 +161,22 @@ class Description(Data, frozen=True, kw_only=True):
         return self.window if self.spans != {None} else None
 
     @property
+    def is_random_in_training(self) -> bool:
+        dropouts = (self.attention_dropout, self.residual_dropout, self.layer_dropout)
+        return any(dropouts) or bool(self.router_jitter)
+
+    @property
     def trained_length(self) -> int:
         return (self.rope and self.rope.original_max_position_embeddings) or self.max_positions
 
     def situations(self) -> dict[str, bool]:
-        return {
+        return super().situations() | {
             "windowed": self.active_window is not None,
             "unused-window": self.window is not None and None in self.spans,
             "mixed-layers": len(self.spans) > 1,
             "source-spelling:rope_parameters": '"rope_parameters"' in (self.source or ""),
+            "window-of-one": self.active_window == 1,
+            "heads-do-not-divide": self.hidden % self.heads != 0,
             "gqa": self.kv_heads < self.heads,
             "own-head-dim": self.head_dim * self.heads != self.hidden,
         }

@@ -1,14 +1,18 @@
 """What a build is given to make a model, whether or not the reference can describe it."""
 
+import json
+import re
 from typing import Any
 
 from tconform.models.blueprint import ORDINARY_TOKENS, VOCAB, Weights
 from tconform.models.config import config_for
-from tconform.models.description import Data, Description
+from tconform.models.description import Description, Varied
 from tconform.models.families import model_type
 
+DROPOUT = re.compile(r"\w*(dropout(_prob|_rate)?|pdrop)")
 
-class ModelSpec(Data, frozen=True, kw_only=True):
+
+class ModelSpec(Varied, frozen=True, kw_only=True):
     """A model of any architecture. Its truth is the build's own plain pass."""
 
     model_type: str
@@ -20,7 +24,7 @@ class ModelSpec(Data, frozen=True, kw_only=True):
     weights: Weights | None = None  # if set, it is loaded from a checkpoint of these tensors
 
     def situations(self) -> dict[str, bool]:
-        return {f"option:{key}": True for key in self.options}
+        return super().situations() | {f"option:{key}": True for key in self.options}
 
     @property
     def family(self) -> str:
@@ -30,6 +34,10 @@ class ModelSpec(Data, frozen=True, kw_only=True):
     def vocab(self) -> int:
         """Count the tokens that prompts are drawn from."""
         return min(int(self.config.get("vocab_size", ORDINARY_TOKENS)), ORDINARY_TOKENS)
+
+    @property
+    def is_random_in_training(self) -> bool:
+        return bool(re.search(rf'"{DROPOUT.pattern}": 0\.0*[1-9]', json.dumps(self.config)))
 
     @property
     def active_window(self) -> int | None:

@@ -39,9 +39,9 @@ def decode(
     prompts: Sequence[Prefix],
     rules: Rules,
     referee: Referee,
-    clocks: Callable[[torch.Size], Tensor],
+    sampled: Sequence[Sequence[int]] = (),
 ) -> Decoded:
-    """Decode until every row stops. `clocks` gives the exponential noise that sampling uses."""
+    """Decode until every row stops. Sampling follows the rows of `sampled` while it can."""
     rows = [row for row in range(len(prompts)) for _ in range(rules.num_return_sequences)]
     decoded = Decoded(tokens=[[] for _ in rows], token_scores=[[] for _ in rows])
     live = [True] * len(rows)
@@ -57,8 +57,7 @@ def decode(
                     scores[index] = scores_for(logits[index], history, rules, referee)
             decoded.steps.append(DecodingStep(logits, scores, torch.tensor(live), done.last_state))
 
-            # The first of independent exponential clocks to ring is a draw from their rates.
-            merit = scores - clocks(scores.shape).log() if rules.do_sample else scores
+            merit = _favouring(scores, sampled, step) if rules.do_sample else scores
             if rules.penalty_alpha:
                 merit = _contrastive_merit(extend, rows, padded, scores, rules, referee)
             chosen = {i: referee.best(merit[i], 1)[0] for i in range(len(rows)) if live[i]}
@@ -70,6 +69,15 @@ def decode(
                 break
         decoded.complete = True
     return decoded
+
+
+def _favouring(scores: Tensor, sampled: Sequence[Sequence[int]], step: int) -> Tensor:
+    """Rank each row's sampled token first if it can be drawn, and else some other that can."""
+    tokens = torch.arange(scores.shape[1])
+    merit = tokens.to(scores).expand_as(scores).clone()
+    for row, drawn in zip(merit, sampled, strict=False):
+        row[torch.isin(tokens, torch.tensor(drawn[step : step + 1]))] = len(tokens)
+    return merit.masked_fill(~scores.isfinite(), -torch.inf)
 
 
 def _contrastive_merit(

@@ -13,11 +13,12 @@ def evidence_of_bias(chain: Tensor, target: list[list[float]], draft: list[list[
     """Log of how much better some tilt of the target explains the chain than the target does.
 
     Both tables give the probability of each token after each token. The tilts lean toward or away
-    from what the draft prefers and what the target prefers.
+    from what the draft prefers, what the target prefers, and saying a token again.
     """
     p, q = torch.tensor(target, device="cpu"), torch.tensor(draft, device="cpu")
-    before, after = chain[:-1].cpu(), chain[1:].cpu()
+    before, after = chain[..., :-1].cpu(), chain[..., 1:].cpu()
     leanings = [q > p, q == q.amax(-1, keepdim=True), p == p.amax(-1, keepdim=True)]
+    leanings += [torch.eye(len(p), dtype=torch.bool, device="cpu")]
     evidence = []
     for leaning in leanings:
         for strength in (-3.0, -1.5, -0.7, 0.7, 1.5, 3.0):

@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
+from tconform.models.families import FAMILIES
 from tconform.results.diff import signature
-from tconform.results.outcomes import CaseResult, Outcome
+from tconform.results.outcomes import CaseResult, Outcome, worst
 from tconform.results.schema import CheckResult, SubjectResult
 
 
 def assign(subject: SubjectResult, control: SubjectResult) -> None:
     stock = {check.id: check for check in control.checks}
     for check in subject.checks:
+        if check.id in stock and check.family not in FAMILIES:
+            _judge_by_stock(check, stock[check.id])
         if check.id in stock and any(case.failures for case in check.cases.values()):
             own = {
                 (number, failure.comparison)
@@ -21,6 +26,29 @@ def assign(subject: SubjectResult, control: SubjectResult) -> None:
             }
             check.issues = {title: found for title, found in upstream.items() if found}
     subject.stale_issues = []  # a plug-in may well avoid an upstream fault
+
+
+def _judge_by_stock(check: CheckResult, stock: CheckResult) -> None:
+    """With no reference, stock says what the plug-in must give and offer."""
+
+    def judged(outcome: Outcome, control: Outcome) -> Outcome:
+        if control.recorded and control.recorded.numbers and outcome.differs_from(control):
+            assert outcome.recorded
+            distance = outcome.recorded.distance(control.recorded)
+            return replace(
+                outcome, status="wrong", error=distance, detail="is not what stock gives"
+            )
+        if outcome.named == "default cache" and control.status == "pass":
+            return replace(outcome, status="wrong", error=1.0, detail="returns no cache")
+        return outcome
+
+    for number in check.cases.keys() & stock.cases.keys():
+        *comparisons, ending = (
+            judged(outcome, stock.cases[number].outcome_of(outcome.comparison))
+            for outcome in check.cases[number].outcomes
+        )
+        check.cases[number] = CaseResult(comparisons, ending)
+    check.status = worst(case.status for case in check.cases.values())
 
 
 def own_failures(check: CheckResult, stock: CheckResult) -> Iterator[tuple[int, Outcome]]:

@@ -5,7 +5,14 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from tconform.results.outcomes import ENDING, FAILURES, UNBOUNDED, CaseResult, Outcome
+from tconform.results.outcomes import (
+    ENDING,
+    FAILURES,
+    SEEDED_TOKENS,
+    UNBOUNDED,
+    CaseResult,
+    Outcome,
+)
 from tconform.results.schema import Difference, Kind
 
 
@@ -13,7 +20,7 @@ def classify(was: Outcome, now: Outcome) -> Kind | None:
     match was.status, now.status:
         case ("error", _) | (_, "error"):
             return None  # our fault says nothing about either subject
-        case "unsupported", "unsupported":
+        case _, "unsupported" if was.status == "unsupported" or now.reason == "near tie":
             return None
         case "unsupported", _:
             return "added"
@@ -114,7 +121,12 @@ def _without_echoes(of_one_case: Iterator[Difference]) -> list[Difference]:
     """Where an invariant says which build is right, that the two differ is no further news."""
     found = list(of_one_case)
     is_decided = any(difference.kind in {"fixed", "regressed"} for difference in found)
-    return [difference for difference in found if not (is_decided and difference.kind == "differs")]
+    found = [d for d in found if not (is_decided and d.kind == "differs")]
+    # Once random numbers have chosen other tokens, all that follows from those is bound to differ.
+    seeded = [d for d in found if d.kind == "differs" and d.now.reason == "seeded"]
+    if seeded and seeded[0].comparison.endswith(SEEDED_TOKENS):
+        return [d for d in found if d not in seeded] + [replace(seeded[0], kind="drifted")]
+    return found
 
 
 def _with_distance(was: Outcome, now: Outcome) -> Outcome:
@@ -125,7 +137,7 @@ def _with_distance(was: Outcome, now: Outcome) -> Outcome:
         detail = f"is {now.recorded.form:.200}, and was {was.recorded.form:.200}"
     else:
         detail = f"moved by {distance:.2g} of its size"
-    return replace(now, error=distance, detail=detail)
+    return replace(now, error=distance, tolerance=was.tolerance, detail=detail)
 
 
 def _straddles_tolerance(passing: Outcome, failing: Outcome) -> bool:

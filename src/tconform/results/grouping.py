@@ -159,6 +159,8 @@ def _title(found: Difference) -> str:
             return found.was.named or found.was.detail
         case "differs":
             return f"other values in {invariant}"
+        case "drifted" if found.now.reason == "seeded":
+            return "same seed, other tokens"
         case "drifted":
             return f"larger errors in {invariant}"
         case _:

@@ -10,6 +10,7 @@ Status = Literal["error", "crash", "wrong", "inert", "pass", "unsupported"]
 FAILURES: frozenset[Status] = frozenset({"crash", "wrong", "inert"})
 ENDING = "the case as a whole"
 STAND_IN = "a pure-torch stand-in for flash_attn"  # the name of an outcome that notes its use
+SEEDED_TOKENS = "tokens"  # how the name ends of a comparison that records what was sampled
 UNBOUNDED = 1e9  # stands for an infinite error, which JSON cannot hold
 Reason = Literal[
     "",
@@ -22,9 +23,11 @@ Reason = Literal[
     # Why it is unsupported:
     "lacked",  # a probe found a feature missing
     "declined",  # a plug-in declares that it does not do this
+    "near tie",  # rounding decides the answer
     # Why it is a pass that shows nothing to be right:
     "refused",  # the build turned down what it may turn down
     "set-up",  # it only confirms that the case ran as intended
+    "seeded",  # it records what random numbers decided
 ]
 
 
@@ -66,7 +69,7 @@ class Outcome(Struct, frozen=True, array_like=True, omit_defaults=True):
 
     @property
     def is_aside(self) -> bool:
-        return self.reason == "set-up" and self.status == "pass"
+        return self.reason in {"set-up", "seeded"} and self.status == "pass"
 
     def is_worse_than(self, other: "Outcome") -> bool:
         """Tell whether this is clearly the worse of two failures of one status."""
@@ -74,11 +77,14 @@ class Outcome(Struct, frozen=True, array_like=True, omit_defaults=True):
             return self.error > 2 * other.error
         return self.status == other.status == "crash" and self.is_death and not other.is_death
 
-    def differs_from(self, other: "Outcome") -> bool:
-        """Tell whether both recorded a value, and rounding cannot explain their distance."""
-        if not (self.recorded and other.recorded):
+    def differs_from(self, earlier: "Outcome") -> bool:
+        """Tell whether both recorded a value, and rounding cannot explain their distance.
+
+        The earlier build says how far rounding goes, so that no fault can widen its own tolerance.
+        """
+        if not (self.recorded and earlier.recorded):
             return False
-        return self.recorded.distance(other.recorded) > max(self.tolerance, other.tolerance)
+        return self.recorded.distance(earlier.recorded) > earlier.tolerance
 
 
 class CaseResult(Struct, frozen=True, array_like=True):

@@ -206,6 +206,8 @@ class Scope(Struct, kw_only=True):
     dtypes: list[str]
     checks: int  # how many ran, not counting those that no build supports
     unbuilt: dict[str, str] = {}  # the architectures of which no tiny model could be made, and why
+    # For each architecture, the options with which no tiny model could be made, and why.
+    untried_options: dict[str, dict[str, str]] = {}
     unchecked: list[str] = []  # the candidate's changed files in which no changed code ran
 
 

@@ -20,10 +20,14 @@ from tconform.support.paths import PACKAGE
 T = TypeVar("T")
 # All that a blueprint depends on, besides its build.
 SOURCES = (
-    *(FOLDER / name for name in ("sizes.toml", "overrides.toml")),
-    *(PACKAGE / "models" / name for name in ("architectures.py", "blueprint.py")),
+    *(FOLDER / name for name in ("sizes.toml", "overrides.toml", "options.toml")),
+    PACKAGE / "testing/tolerance.py",
+    *(PACKAGE / "models" / name for name in ("architectures.py", "blueprint.py", "spec.py")),
     *sorted((PACKAGE / "worker/drafting").glob("*.py")),
-    *sorted((PACKAGE / "worker/portable").glob("*.py")),
+    *(
+        PACKAGE / "worker/portable" / f"{name}.py"
+        for name in ("architectures", "models", "checkpoints")
+    ),
 )
 
 
@@ -31,6 +35,7 @@ SOURCES = (
 class Drafter:
     pool: Pool
     builds: Sequence[Build]
+    seed: int
 
     @cached_property
     def families(self) -> list[dict[str, str]]:
@@ -60,8 +65,10 @@ class Drafter:
             return Blueprint(model_type=model_type, problem=f"by design, {reason}")
         for build, known in zip(self.builds, families, strict=True):
             if blueprint.problem and model_type in known:
-                ask = partial(Worker.draft, model_type=model_type, own_file=own_file)
-                blueprint = self._asked([model_type, own_file], Blueprint, ask, build)
+                ask = partial(
+                    Worker.draft, model_type=model_type, seed=self.seed, own_file=own_file
+                )
+                blueprint = self._asked([model_type, self.seed, own_file], Blueprint, ask, build)
         return blueprint
 
     def _asked(

@@ -111,8 +111,8 @@ class Worker:
         assert isinstance(reply, Families)
         return reply.folders
 
-    def draft(self, model_type: str, own_file: str | None) -> Blueprint:
-        reply = self._ask(Draft(model_type, own_file), f"could not build {model_type}")
+    def draft(self, model_type: str, seed: int, own_file: str | None) -> Blueprint:
+        reply = self._ask(Draft(model_type, seed, own_file), f"could not build {model_type}")
         assert isinstance(reply, Drafted)
         return reply.blueprint
 

@@ -103,6 +103,7 @@ class Draft(Message, frozen=True):
     """Answered by Drafted."""
 
     model_type: str
+    seed: int  # which shares out its options
     own_file: str | None  # the user's config, to start from in place of the defaults
 
 

@@ -12,9 +12,9 @@ from tconform.testing.compare import (
     assert_at_most,
     assert_conforms,
     assert_equal,
-    assert_unchanged,
 )
 from tconform.testing.endings import Unsupported, may_refuse, unsupported_on, where_offered
+from tconform.testing.recording import assert_same_results, assert_unchanged
 from tconform.testing.traced import call
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "assert_at_most",
     "assert_conforms",
     "assert_equal",
+    "assert_same_results",
     "assert_unchanged",
     "call",
     "each",

@@ -1,21 +1,16 @@
 """Comparisons. Each notes its own outcome and lets the case go on."""
 
-import json
-import math
-import random
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tconform.results.outcomes import UNBOUNDED, Outcome, Reason, Recorded
+from tconform.results.outcomes import UNBOUNDED, Outcome, Reason
 from tconform.results.schema import Contrast
 from tconform.testing.record import RECORD
 from tconform.testing.script import index_source, literal
 from tconform.testing.tolerance import differences, relative_error, scale
 from tconform.testing.traced import Traced, call, unwrap
-
-MOST_RECORDED = 64  # numbers of one tensor
 
 
 def assert_conforms(
@@ -78,46 +73,6 @@ def _contrast(got: Tensor, wanted: Tensor, errors: Tensor, tolerance: float) -> 
     return Contrast(expected, actual, "position", by_position, tolerance)
 
 
-def assert_unchanged(name: str, actual: Traced) -> None:
-    """Record a value that no truth is known for. A build that gives another one `differs`."""
-    record, value = RECORD.get(), unwrap(actual)
-    if isinstance(value, float):
-        value = torch.tensor(value, dtype=torch.float64)
-    if isinstance(value, Tensor) and value.is_floating_point():
-        recorded, tolerance = _summary(value), record.tolerance.derived()
-    else:
-        recorded, tolerance = Recorded(json.dumps(value, sort_keys=True, default=_as_plain)), 0.0
-    record.add(Outcome(name, "pass", 0.0, tolerance, recorded=recorded))
-    if record.script and tolerance:
-        bound = f"rtol=0, atol={tolerance * scale(value) / 2:.2g}, equal_nan=True"
-        lines = f"actual = torch.as_tensor({literal(actual)})\nexpected = {literal(value)}\n"
-        closing = f"torch.testing.assert_close(actual.float(), expected.float(), {bound})"
-        record.script.add_comparison(name, lines + closing)
-    elif record.script:
-        record.script.add_comparison(name, _equality(actual, value))
-
-
-def _summary(tensor: Tensor) -> Recorded:
-    """Fold a tensor into a few sums with random signs, so that every element still counts."""
-    flat = tensor.detach().cpu().double().flatten()
-    odd = [f"{x} at {n}" for n, x in enumerate(flat.tolist()) if not math.isfinite(x)]
-    form = f"of shape {list(tensor.shape)}" + f" with {', '.join(odd)}" * bool(odd)
-    flat = flat.nan_to_num(0, 0, 0)
-    if len(flat) > MOST_RECORDED:
-        flat = torch.nn.functional.pad(flat, (0, -len(flat) % MOST_RECORDED))
-        signs = torch.tensor(random.Random(0).choices((-1, 1), k=len(flat)))
-        folded = (flat * signs).view(-1, MOST_RECORDED)
-        flat = folded.sum(0) / math.sqrt(len(folded))
-    return Recorded(form, tuple(float(f"{x:.7g}") for x in flat.tolist()))
-
-
-def _as_plain(value: object) -> object:
-    if not isinstance(value, Tensor | torch.dtype):
-        kind = type(value).__name__
-        raise TypeError(f"a {kind} cannot be recorded; record its tensors, numbers or strings")
-    return value.tolist() if isinstance(value, Tensor) else str(value)
-
-
 def assert_equal(name: str, actual: Traced, expected: Any, *, reason: Reason = "") -> None:
     """Compare tokens, lengths or settings exactly."""
     got, wanted = (
@@ -125,10 +80,10 @@ def assert_equal(name: str, actual: Traced, expected: Any, *, reason: Reason = "
         for value in (unwrap(actual), unwrap(expected))
     )
     complaint = f"is {got!r:.200}, should be {wanted!r:.200}"
-    note(name, got == wanted, complaint, _equality(actual, expected), reason)
+    note(name, got == wanted, complaint, equality(actual, expected), reason)
 
 
-def _equality(actual: Traced, expected: Any) -> str:
+def equality(actual: Traced, expected: Any) -> str:
     def plainly(value: Any) -> str:
         if isinstance(value, Tensor):
             return literal(value.tolist())

@@ -40,6 +40,12 @@ class Declined(Unsupported):
     reason = "declined"
 
 
+class NearTie(Unsupported):
+    """Rounding decides the answer, so it is no change if one build has this and the other not."""
+
+    reason = "near tie"
+
+
 class Lacked(Unsupported):
     """A probe found that the subject lacks the feature that is named."""
 

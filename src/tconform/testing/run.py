@@ -49,7 +49,7 @@ def run_case(invariant: Callable[[], None], record: Record) -> CaseResult:
         detail = f"refused with {refusal}"
         ending = Outcome(ENDING, "pass", detail=detail, reason="refused", named=str(refusal))
     except Crash as crash:
-        ending = _crash(crash)
+        ending = ending_of_crash(crash)
     except (Exception, pytest.fail.Exception) as ours:  # noqa: BLE001 - an error is never a pass
         ending = _error(ours)
     finally:
@@ -66,11 +66,11 @@ def _ending_of(record: Record) -> Outcome:
     return replace(next(lacks, nothing), comparison=ENDING)
 
 
-def _crash(crash: Crash) -> Outcome:
+def ending_of_crash(crash: Crash) -> Outcome:
     raised = crash.__cause__
     assert raised
     detail, place = _summary(raised), _place(raised)
-    if _is_the_machines(raised):
+    if is_the_machines(raised):
         return Outcome(ENDING, "error", detail=detail, raised_in=place)
     reason: Reason = "exception"
     if isinstance(crash, MissingAttribute):
@@ -98,7 +98,7 @@ def _compared_anything(record: Record) -> bool:
     return any(o.status != "unsupported" and not o.is_aside for o in record.outcomes.values())
 
 
-def _is_the_machines(raised: BaseException) -> bool:
+def is_the_machines(raised: BaseException) -> bool:
     """Tell whether the machine ran out of something, which says nothing about the subject."""
     return (
         getattr(raised, "errno", None) in _SHORTAGES

@@ -20,7 +20,7 @@ from hypothesis.internal.conjecture.engine import ConjectureRunner, RunIsComplet
 from hypothesis.internal.conjecture.providers import HypothesisProvider
 from hypothesis.internal.escalation import InterestingOrigin
 
-from tconform.cases.draw import PARAMETERS, DoesNotApply
+from tconform.cases.draw import PARAMETERS, TURN, DoesNotApply
 from tconform.support.errors import Unusable
 from tconform.testing.checks import Arguments, Check
 
@@ -46,10 +46,10 @@ def draw(check: Check, seed: int, number: int) -> tuple[str, Arguments]:
     if number < 0:
         return f"{_EXAMPLE}{-number}", check.examples[-number - 1]
     random = Random(f"{seed} {check.id} {number}")
-    for _ in range(MOST_ATTEMPTS):
+    for attempt in range(MOST_ATTEMPTS):
         data = ConjectureData(random=random, provider=EvenProvider)
         with suppress(StopTest, UnsatisfiedAssumption):
-            arguments = _drawn(check, data)
+            arguments = _drawn(check, data, None if attempt else (f"{seed} {check.id}", number))
             return _text(data.choices), arguments
     raise Unusable(
         f"the strategies of {check.id} filter out nearly all that they draw; loosen them"
@@ -111,9 +111,10 @@ def shrink(check: Check, choices: str, still_fails: Callable[[str], bool], attem
     return choices
 
 
-def _drawn(check: Check, data: ConjectureData) -> Arguments:
+def _drawn(check: Check, data: ConjectureData, turn: tuple[str, int] | None = None) -> Arguments:
     def in_a_context_of_its_own() -> Arguments:
         PARAMETERS.set(check.parameters | {"config": check.given})
+        TURN.set(turn)
         with BuildContext(data, wrapped_test=check.test):
             return {name: data.draw(strategy) for name, strategy in check.strategies.items()}
 

@@ -90,6 +90,8 @@ def literal(value: Any) -> str:
             return _bracketed("[", [literal(item) for item in value], "]")
         case tuple() if any(isinstance(item, Named | torch.Tensor) for item in value):
             return _bracketed("(", [literal(item) for item in value], ",)")
+        case float() if not math.isfinite(value):
+            return f'float("{value}")'
         case type():
             return f"torch.{value.__name__}" if value.__module__ == "torch" else value.__name__
         case str() if '"' not in value and "'" not in value:

@@ -1,7 +1,8 @@
 """How far a result may be from the reference: a multiple of honest arithmetic's own error."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import torch
@@ -11,6 +12,8 @@ from torch import Tensor
 # transformers computes norms, angles and softmax in float32.
 FLOORS = {torch.float64: 1e-4, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 HEADROOM = 8
+# A choice that holds when the weights move by this many ulps is no near tie.
+TIE_ULPS = 64
 # Changing a token that a position sees must move its logits by this much, or a pass shows little.
 SENSITIVE = 20 * FLOORS[torch.float32]
 
@@ -60,3 +63,19 @@ def differences(actual: Tensor, expected: Tensor) -> Tensor:
 
 def scale(expected: Tensor) -> float:
     return max(1.0, float(expected.detach().nan_to_num(posinf=0, neginf=0).abs().max()))
+
+
+@contextmanager
+def nudged(models: Sequence[torch.nn.Module], step: float, seed: int = 0) -> Iterator[None]:
+    """Move each weight up or down by this share of itself, for the time being."""
+    generator = torch.Generator().manual_seed(seed)
+    weights = (w for model in models for w in model.parameters() if w.is_floating_point())
+    originals = [(weight, weight.data) for weight in weights]
+    try:
+        for weight, values in originals:
+            signs = torch.rand(values.shape, generator=generator).sub_(0.5).sign_()
+            weight.data = values.addcmul(values, signs.to(values), value=step)
+        yield
+    finally:
+        for weight, values in originals:
+            weight.data = values

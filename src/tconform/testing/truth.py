@@ -19,7 +19,7 @@ from tconform.reference.scoring import Prefix, Referee
 from tconform.testing.endings import Unsupported
 from tconform.testing.record import RECORD
 from tconform.testing.tolerance import FLOORS, relative_error
-from tconform.testing.traced import unwrap
+from tconform.testing.traced import Traced, unwrap
 
 _decoder = lru_cache(maxsize=4)(Decoder)
 
@@ -37,8 +37,11 @@ class Truth(ABC):
     ) -> tuple[Any, dict[str, Tensor]]:
         """Return the training loss, and the gradient of each weight for which that is known."""
 
-    def generate(self, case: Generation) -> Decoded:
-        """Decode as the case asks, up to the first choice that rounding could turn."""
+    def generate(self, case: Generation, sampled: Traced | None = None) -> Decoded:
+        """Decode as the case asks, up to the first choice that rounding could turn.
+
+        Any use of random numbers may be right, so sampling follows what was `sampled`.
+        """
         record, prompt = RECORD.get(), case.prompt.with_positions()
         passes: dict[Prompt, Pass] = {}
 
@@ -59,13 +62,8 @@ class Truth(ABC):
         if case.rules.num_beams > 1:
             return beam_search(extend, prefixes, case.rules, referee)
 
-        generator = torch.Generator(record.device).manual_seed(case.seed)
-
-        def clocks(shape: torch.Size) -> Tensor:
-            # This is the noise that torch.multinomial draws for one sample a row.
-            return torch.empty(shape, device=record.device).exponential_(generator=generator).cpu()
-
-        return decode(extend, prefixes, case.rules, referee, clocks)
+        new_tokens = unwrap(sampled)[:, case.echoed :].tolist() if case.rules.do_sample else ()
+        return decode(extend, prefixes, case.rules, referee, new_tokens)
 
 
 @dataclass(frozen=True)

@@ -53,8 +53,6 @@ class ArchitectureModel(LiveModel):
         return call(architectures.watch_layers, self.module, into="passes")
 
     def train(self, **inputs: Any) -> Traced:
-        if "output_router_logits" in self.drawn.options:  # which adds the balancing loss
-            inputs["output_router_logits"] = False
         return call(architectures.gradient_step, self.module, **inputs, into="step")
 
     @property

@@ -8,10 +8,7 @@ rightly. A probe that turns false for a feature that worked is reported as `remo
 import importlib.util
 import inspect
 import json
-from collections.abc import Callable
-from contextvars import ContextVar
-from copy import deepcopy
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -20,103 +17,20 @@ from msgspec.structs import replace
 
 from tconform.models.description import Description
 from tconform.models.families import plain_model
-from tconform.models.spec import Model, ModelSpec, spec_of
-from tconform.worker import reach
-from tconform.worker.portable import architectures, caches, generation, models
-
-PROBING = ContextVar("probing", default=False)
-# How Python and transformers turn down an argument, a method or a setting that they do not know.
-REFUSALS = (ValueError, TypeError, AttributeError, NotImplementedError, ImportError)
-IDS = torch.tensor([[3, 1, 4, 2]])
-
-
-class Probe:
-    """Questions about one family in this build."""
-
-    def __init__(self, plain: Model):
-        """`plain` is a tiny model of the family, on which features are tried."""
-        self.family, self._spec = plain.family, spec_of(plain)
-        self.has_reference = isinstance(plain, Description)
-        self._answers: dict[str, bool] = {}
-
-    def offers(self, feature: str) -> bool:
-        """`option X` asks for a config key, and `setting X` for one of `generate`."""
-        if feature not in self._answers:
-            probe, token, dtype = _question(feature), PROBING.set(True), torch.get_default_dtype()
-            try:
-                with torch.no_grad(), torch.random.fork_rng([]), reach.not_counted():
-                    answer = self._is_known() and bool(probe(self))
-            except (Exception, SystemExit):  # noqa: BLE001 - broken is not absent: the check runs
-                answer = True
-            finally:
-                PROBING.reset(token)
-                torch.set_default_dtype(dtype)  # which a refused model may have left changed
-            self._answers[feature] = answer
-        return self._answers[feature]
-
-    def _is_known(self) -> bool:
-        return self._spec.model_type in transformers.CONFIG_MAPPING
-
-    @cached_property
-    def model_class(self) -> Any:
-        config_class = transformers.CONFIG_MAPPING[self._spec.model_type]
-        return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[config_class]
-
-    @cached_property
-    def config(self) -> Any:
-        return self.model_class.config_class()
-
-    def declares(self, argument: str) -> bool:
-        return argument in inspect.signature(self.model_class.forward).parameters
-
-    def build(self, attention: str = "eager", dtype: Any = torch.float32, **options: Any) -> Any:
-        config = models.new_config(self._spec.model_type, **deepcopy(self._spec.config | options))
-        make = models.build_model if self.has_reference else architectures.random_model
-        return make(config, 0, attention, dtype)
-
-    @cached_property
-    def model(self) -> Any:
-        return self.build()
-
-    @cached_property
-    def logits(self) -> Any:
-        return self.model(IDS, use_cache=False).logits
-
-    def works(self, use: Callable[[], object], *refusals: type[Exception]) -> bool:
-        """Tell whether this is not refused, and does not answer False."""
-        refusals = refusals or REFUSALS
-        _ = self.logits  # what a plain pass raises is no refusal
-        try:
-            return use() is not False
-        except refusals:
-            return False
-
-    def filled(self, cache: Any, model: Any = None) -> Any:
-        return models.feed(
-            model or self.model, cache, 0, input_ids=IDS, use_cache=True
-        ).past_key_values
-
-    def generated(self, **settings: Any) -> Any:
-        inputs: dict[str, Any] = {"input_ids": IDS, "attention_mask": torch.ones_like(IDS)}
-        brief: dict[str, Any] = {
-            "max_new_tokens": 2,
-            "pad_token_id": 0,
-            "return_dict_in_generate": True,
-        }
-        return generation.generate(
-            self.build(use_sliding_window=True), **inputs, **brief, **settings
-        )
+from tconform.models.spec import Model, ModelSpec
+from tconform.worker.portable import architectures, caches, models
+from tconform.worker.probe import IDS, REFUSALS, Probe, Question
 
 
 @cache
 def probe_of(family: str) -> Probe:
-    return Probe(replace(plain_model(family), window=8))
+    return Probe(replace(plain_model(family), window=8), _question)
 
 
 @lru_cache(maxsize=8)  # each holds a model
 def _probe_of_spec(model_type: str, config: str) -> Probe:
     options = {key: value for key, value in json.loads(config).items() if key != "model_type"}
-    return Probe(ModelSpec(model_type=model_type, config=options))
+    return Probe(ModelSpec(model_type=model_type, config=options), _question)
 
 
 def probe_for(model: Model) -> Probe:
@@ -130,10 +44,12 @@ def forget_answers() -> None:
     _probe_of_spec.cache_clear()
 
 
-def _question(feature: str) -> Callable[[Probe], object]:
+def _question(feature: str) -> Question:
+    """`option X` asks for a config key, `setting X` for one of `generate`, `head X` for a class."""
     kind, _, name = feature.partition(" ")
-    by_kind: dict[str, Callable[[Probe], object]] = {
+    by_kind: dict[str, Question] = {
         "option": lambda p: hasattr(p.config, name),
+        "head": lambda p: type(p.config) in getattr(transformers, name)._model_mapping,
         "setting": lambda _: hasattr(transformers.GenerationConfig(), name),
     }
     if feature not in PROBES and kind not in by_kind:
@@ -141,7 +57,7 @@ def _question(feature: str) -> Callable[[Probe], object]:
     return PROBES.get(feature) or by_kind[kind]
 
 
-def _in_the_library(probe: Callable[[Probe], object]) -> Callable[[Probe], object]:
+def _in_the_library(probe: Question) -> Question:
     """Where Llama has a feature of shared code, another family that ignores it is at fault."""
     return lambda p: probe(p) or (p.family != "llama" and probe(probe_of("llama")))
 
@@ -155,7 +71,7 @@ def _differ(one: Any, other: Any) -> bool:
     return not torch.allclose(one, other, atol=1e-5, equal_nan=True)
 
 
-def _takes_attention(name: str, dtype: Any = torch.float32) -> Callable[[Probe], bool]:
+def _takes_attention(name: str, dtype: Any = torch.float32) -> Question:
     def probe(p: Probe) -> bool:
         can_be_asked = "attn_implementation" in models.loading_options(name, dtype)
         return can_be_asked and p.works(lambda: p.build(name, dtype), ValueError, ImportError)
@@ -174,7 +90,7 @@ def _moves_logits(p: Probe, options: dict[str, Any], more: dict[str, Any]) -> bo
     )
 
 
-def _has_option(name: str, value: Any) -> Callable[[Probe], bool]:
+def _has_option(name: str, value: Any) -> Question:
     return lambda p: hasattr(p.config, name) or _moves_logits(p, {}, {name: value})
 
 
@@ -189,7 +105,7 @@ def _has_named_rope_types(p: Probe) -> bool:
     return p.offers("option rope_parameters") or any(_moves_logits(p, {}, s) for s in scalings)
 
 
-def _yarn_takes(**parameters: Any) -> Callable[[Probe], object]:
+def _yarn_takes(**parameters: Any) -> Question:
     return _in_the_library(lambda p: _moves_logits(p, _yarn(), _yarn(**parameters)))
 
 
@@ -224,7 +140,7 @@ def _keeps_documents_apart(p: Probe) -> bool:
     )
 
 
-def _moves_loss(name: str, value: Any) -> Callable[[Probe], object]:
+def _moves_loss(name: str, value: Any) -> Question:
     def probe(p: Probe) -> bool:
         def loss(**more: Any) -> Any:
             return p.model(IDS, labels=IDS, use_cache=False, **more).loss
@@ -251,6 +167,11 @@ def _generates_with(p: Probe, cache_name: str) -> bool:
         return not isinstance(made, tuple | transformers.DynamicCache)
 
     return p.offers("setting cache_implementation") and p.works(changes_the_cache, ValueError)
+
+
+def _declares_a_static_cache(p: Probe) -> bool:
+    flags = ("_can_compile_fullgraph", "_supports_static_cache")
+    return any(getattr(p.model_class, flag, False) for flag in flags)
 
 
 def _takes_a_static_cache(p: Probe) -> bool:
@@ -300,7 +221,7 @@ def _keeps_logits(p: Probe, keep: Any) -> bool:
     return p.works(lambda: p.model(IDS, logits_to_keep=keep).logits.shape[1] == 1)
 
 
-PROBES: dict[str, Callable[[Probe], object]] = {
+PROBES: dict[str, Question] = {
     # Only a plug-in, or an architecture by its design, does without these.
     **dict.fromkeys(
         [
@@ -308,8 +229,9 @@ PROBES: dict[str, Callable[[Probe], object]] = {
             "default attention",
             "keyword arguments",
             "a readable cache",
+            "a life",
             *("causality", "padding", "left padding", "embeddings", "shifted labels"),
-            *("beam search", "chunked prefill"),
+            *("beam search", "chunked prefill", "generating with a cache"),
         ],
         lambda _: True,
     ),
@@ -324,6 +246,10 @@ PROBES: dict[str, Callable[[Probe], object]] = {
         lambda: p.generated(prompt_lookup_num_tokens=1), ValueError
     ),
     "checkpointing": lambda p: p.has_reference or p.model_class.supports_gradient_checkpointing,
+    "switching attention": lambda p: (
+        hasattr(p.model_class, "set_attn_implementation") and p.offers("sdpa attention")
+    ),
+    "resizing": lambda p: p.works(p.model.get_input_embeddings, NotImplementedError),
     "sdpa attention": _takes_attention("sdpa"),
     "flex_attention attention": _takes_attention("flex_attention"),
     "flash_attention_2 attention": lambda p: (
@@ -368,7 +294,9 @@ PROBES: dict[str, Callable[[Probe], object]] = {
         and (_dynamic_cache_takes("offloading") or hasattr(transformers, "OffloadedCache"))
     ),
     "static cache": _takes_a_static_cache,
-    "static cache by name": lambda p: _generates_with(p, "static"),
+    "static cache by name": lambda p: (
+        (p.has_reference or _declares_a_static_cache(p)) and _generates_with(p, "static")
+    ),
     "sliding cache": _takes_a_sliding_cache,
     "sliding cache by name": lambda p: p.offers("sliding cache"),
     "sliding cache for mixed layers": lambda p: p.offers("option layer_types"),

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from tconform.cases.generation import Generation
+from tconform.cases.generation import CONFLICTS, Generation
 from tconform.cases.prompts import Prompt
 from tconform.models.spec import ModelSpec
 from tconform.testing.endings import where_offered
@@ -29,12 +29,14 @@ class Generator:
 
     def __init__(self, model: LiveModel, case: Generation, draft: LiveModel | None = None):
         self.model, self.case, self.draft = model, case, draft
-        model.require("generate", *["default cache"] * (case.cache != "none"))
+        model.require("generate", *["generating with a cache"] * (case.cache != "none"))
         settings = _settings(model, case)
         self.options: dict[str, Any] = {}
+        if case.beneath:
+            settings = self._with_some_beneath(settings)
         match case.route:
             case "keywords":
-                self.options = settings
+                self.options |= settings
             case "config":
                 config = call(generation.generation_config, **settings, into="settings")
                 self.options = {"generation_config": config}
@@ -49,6 +51,23 @@ class Generator:
                 assistant_confidence_threshold=case.draft_confidence,
             )
             self.options["assistant_model"] = draft.module
+
+    def _with_some_beneath(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Give settings to the source that the caller beats, and return the caller's own."""
+        case, module = self.case, self.model.module
+        settings = {name: CONFLICTS[name][0] for name in case.overruled} | settings
+        left = (settings.keys() & case.inherited) - {*case.overruled}
+        lower = {name: settings.pop(name) for name in sorted(left)}
+        lower |= {name: CONFLICTS[name][1] for name in case.overruled}
+        match case.beneath:
+            case "model":
+                call(generation.configure, module, **lower)
+            case "saved":
+                call(generation.configure_from_a_file, module, **lower)
+            case "config":
+                config = call(generation.generation_config, **lower, into="settings")
+                self.options["generation_config"] = config
+        return settings
 
     def run(self) -> Generated:
         """Make the case's call, after the earlier one if it has one."""
@@ -106,6 +125,7 @@ def _needs_of_mode(case: Generation) -> list[str]:
         "beam search": case.rules.num_beams > 1,
         "guessing ahead": bool(case.draft or case.lookup_tokens),
         "chunked prefill": bool(case.chunk_size),
+        "default cache": bool(case.draft or case.lookup_tokens or case.chunk_size),
     }
     return [feature for feature, is_needed in needs.items() if is_needed]
 

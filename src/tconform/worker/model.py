@@ -7,13 +7,32 @@ from typing import Any
 
 from tconform.cases.caches import CacheKind
 from tconform.cases.prompts import Prompt
+from tconform.models.description import Event, Spelling
 from tconform.results.outcomes import Outcome
 from tconform.testing.endings import Lacked, Unsupported
 from tconform.testing.record import RECORD
 from tconform.testing.traced import Traced, call
 from tconform.testing.truth import Reference, Truth
-from tconform.worker.features import Probe
-from tconform.worker.portable import caches, models
+from tconform.worker.portable import caches, life, models
+from tconform.worker.probe import Probe
+
+NEEDS: dict[Event, tuple[str, ...]] = {
+    "after_a_pass": ("padding",),
+    "after_generating": ("generate", "causality"),
+    "after_a_static_cache": ("generate", "causality", "static cache by name"),
+    "after_an_exception": ("generate", "causality", "beam search"),
+    "with_checkpointing": ("checkpointing",),
+    "after_checkpointing": ("checkpointing",),
+    "with_attention_switched_back": ("switching attention",),
+    "resized_back": ("resizing",),
+    "grown": ("resizing",),
+}
+RESPELLED: dict[Spelling | None, tuple[str, ...]] = {
+    "bool_mask": ("attention_mask",),
+    "float_mask": ("attention_mask",),
+    "int32": ("input_ids", "attention_mask"),
+    "strided": ("input_ids", "inputs_embeds", "attention_mask", "position_ids", "labels"),
+}
 
 
 @dataclass(frozen=True)
@@ -26,7 +45,16 @@ class LiveModel:
     @cached_property
     def module(self) -> Traced:
         """Return the model, which a case that proves unsupported never needs to have built."""
-        return self.make()
+        module = self.make()
+        for event in self.drawn.past:
+            module = self.after(event, module)
+        return module
+
+    def after(self, event: Event, module: Traced) -> Traced:
+        """Let this happen to the module, if it can."""
+        if any(map(self.lacks, NEEDS.get(event, ()))):
+            return module
+        return call(getattr(life, event), module, into="model")
 
     def lacks(self, feature: str) -> Unsupported | None:
         """Say why the model cannot do this, if it cannot. `weight X` asks for a stock name."""
@@ -62,7 +90,14 @@ class LiveModel:
         if (positions := prompt.position_ids) is not None:
             self.require("position_ids")
             inputs["position_ids"] = positions[:, start:]
-        return inputs
+        if self.drawn.call_spelling == "stated_defaults":
+            inputs = {"attention_mask": None} | inputs
+        return self.spelled(inputs)
+
+    def spelled(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        spelling = self.drawn.call_spelling
+        names = (name for name in RESPELLED.get(spelling, ()) if name in inputs)
+        return inputs | {n: call(life.respelled, inputs[n], spelling, into=n) for n in names}
 
     def run(self, prompt: Prompt, **options: Any) -> Traced:
         return self.module(**self.inputs(prompt) | options, into="output")

@@ -1,7 +1,6 @@
 """The truth of a model that has no reference: the build's own plain pass."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,17 +10,17 @@ from torch import Tensor
 
 from tconform.cases.prompts import Prompt
 from tconform.reference.decoder import Pass, next_token_loss
-from tconform.testing.endings import Unsupported
+from tconform.testing.endings import NearTie, Unsupported
 from tconform.testing.record import RECORD
-from tconform.testing.tolerance import relative_error
+from tconform.testing.tolerance import TIE_ULPS, nudged, relative_error
 from tconform.testing.traced import Traced, call, unwrap
 from tconform.testing.truth import Truth
 from tconform.worker.portable import architectures
 
 # Weights that move by one ulp show less than the rounding of every operation does.
 ULP_HEADROOM = 4
-# If weights that move by this many ulps make the logits jump, a router or an indexer is near a tie.
-TIE_ULPS, JUMP = 64, 30
+# If the logits move this many times further than in proportion, a router or an indexer has flipped.
+JUMP = 30
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class PlainPass(Truth):
         model, device, ulp = unwrap(self.module), RECORD.get().device, torch.finfo(dtype).eps
 
         def change(step: float, seed: int = 0) -> float:
-            with _nudged(model, step, seed):
+            with nudged([model], step, seed):
                 moved = architectures.plain_logits(
                     model, prompt.ids.to(device), prompt.real.to(device)
                 )
@@ -66,25 +65,10 @@ class PlainPass(Truth):
         noise = change(ulp)
         if dtype == torch.float32:
             step = TIE_ULPS * ulp
-            changes = [change(sign * step, seed) for seed in (1, 2) for sign in (1, -1)]
-            if noise > 1e-3 or max(changes) > JUMP * TIE_ULPS * max(noise, ulp):
-                raise Unsupported(
-                    "rounding can change this model's logits, so no answer is the right one"
-                )
+            noise = min(noise, change(-ulp)) if noise > 1e-3 else noise  # a tie flips one way only
+            if noise > 1e-3:
+                raise Unsupported("rounding moves this model's logits too far to judge them")
+            changes = [change(sign * step, seed) for seed in (0, 1) for sign in (1, -1)]
+            if max(changes) > JUMP * TIE_ULPS * max(noise, ulp):
+                raise NearTie("rounding can turn one of this model's choices")
         return ULP_HEADROOM * noise
-
-
-@contextmanager
-def _nudged(model: Any, step: float, seed: int) -> Iterator[None]:
-    generator = torch.Generator().manual_seed(seed)
-    originals = [
-        (weight, weight.data) for weight, _ in architectures.random_tensors(model).values()
-    ]
-    try:
-        for weight, values in originals:
-            signs = 2 * torch.randint(2, values.shape, generator=generator).to(values) - 1
-            weight.data = values * (1 + step * signs)
-        yield
-    finally:
-        for weight, values in originals:
-            weight.data = values

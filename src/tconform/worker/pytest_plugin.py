@@ -103,10 +103,10 @@ def _model_types() -> list[str]:
 
 
 @cache
-def _blueprint(model_type: str) -> Blueprint:
+def _blueprint(model_type: str, seed: int) -> Blueprint:
     if reason := by_design(model_type).get("text"):
         pytest.skip(f"by design, {reason}")
-    blueprint: Blueprint = _drafting().draft(model_type)
+    blueprint: Blueprint = _drafting().draft(model_type, seed)
     return blueprint
 
 
@@ -131,9 +131,10 @@ class CheckItem(pytest.Item):
 
         config, option, check, subject = self.config, self.config.option, self.check, LiveSubject()
         if check.id.family == OTHER:
-            if problem := _blueprint(self.family).problem:
-                raise AssertionError(f"{self.family} cannot be built: {problem}")
-            check = check.for_architecture(_blueprint(self.family))
+            blueprint = _blueprint(self.family, option.seed)
+            if blueprint.problem:
+                raise AssertionError(f"{self.family} cannot be built: {blueprint.problem}")
+            check = check.for_architecture(blueprint)
         name = str(check.id)
         known: set[str] = set()
         lacks: list[str | None] = []

@@ -79,7 +79,7 @@ class Service:
                 yield Families(draft.causal_lm_folders())
             case Draft():
                 signal.alarm(self.launch.start_limit)
-                blueprint = draft.draft(request.model_type, request.own_file)
+                blueprint = draft.draft(request.model_type, request.seed, request.own_file)
                 signal.alarm(0)
                 yield Drafted(blueprint)
             case Renew():

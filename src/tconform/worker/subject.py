@@ -20,14 +20,30 @@ from tconform.testing.endings import Lacked, Unsupported
 from tconform.testing.record import RECORD
 from tconform.testing.traced import Traced, call
 from tconform.testing.truth import Reference
+from tconform.worker import calls
 from tconform.worker.architecture import ArchitectureModel
 from tconform.worker.cache import LiveCache
 from tconform.worker.features import probe_for
+from tconform.worker.files import Files
 from tconform.worker.generate import Generator
 from tconform.worker.model import LiveModel
 from tconform.worker.plain_pass import PlainPass
 from tconform.worker.plugged.eviction import Eviction
-from tconform.worker.portable import architectures, caches, checkpoints, generation, kernels, models
+from tconform.worker.portable import (
+    architectures,
+    caches,
+    checkpoints,
+    configs,
+    generation,
+    heads,
+    kernels,
+    life,
+    loading,
+    methods,
+    models,
+    outputs,
+    processors,
+)
 
 ONLY_IN_TRAINING = {"attention_dropout", "router_jitter_noise"}  # which asks for them itself
 
@@ -37,8 +53,10 @@ class LiveSubject:
     read and drawn from where there is no transformers."""
 
     models, caches, generation, checkpoints = models, caches, generation, checkpoints
-    kernels, architectures = kernels, architectures
-    generator, holding = Generator, LiveCache
+    kernels, architectures, life, outputs = kernels, architectures, life, outputs
+    configs, heads, loading, methods, processors = configs, heads, loading, methods, processors
+    generator, holding, plain_pass = Generator, LiveCache, PlainPass
+    calls, files = calls, Files
     version: str = transformers.__version__
     transformers = Traced("transformers", transformers)
 
@@ -75,6 +93,12 @@ class LiveSubject:
             return self._live(model, make)
         module = make()  # at once, since the case may be waiting for a refusal
         return self._live(model, lambda: module)
+
+    def with_head(self, model: Description, auto_class: str, **options: Any) -> Traced:
+        if not probe_for(model).offers(f"head {auto_class}"):
+            raise Lacked(auto_class)
+        config, placement = self.new_config(model, **options), self._placement(model)
+        return call(heads.build_any, auto_class, config, model.seed, **placement, into="model")
 
     def load(self, model: Model, folder: Traced, **overrides: Any) -> LiveModel:
         options = self._placement(model) | overrides
@@ -122,6 +146,10 @@ class LiveSubject:
         weights = (shapes | dict(extra_shapes), description.seed, description.gains)
         call(checkpoints.write_checkpoint, folder, config, *weights, **form)
         return folder
+
+    def require_stock(self, model: Model) -> None:
+        """Begin a case that calls transformers in ways that no plug-in has a part in."""
+        self.prepare(model)
 
     def eviction(self) -> Eviction:
         raise Unsupported("only a plug-in declares which tokens it keeps")

@@ -15,8 +15,6 @@ from tconform.results.blocking import Judge, blocks
 from tconform.results.check_id import parse_id
 from tconform.results.grouping import compare_all
 from tconform.results.schema import Results
-from tconform.results.soundness import scope_of
-from tconform.running.blueprints import Drafter
 from tconform.running.protocol import Listed
 from tconform.support.errors import Unusable
 from tconform.workflows.contest import Contest
@@ -58,7 +56,7 @@ def gate(
         results.uncompilable, results.verdict = broken, "\n".join([headline, *broken[:20]])
         return results, []
     is_chosen = options.families or options.config or options.plugin
-    affected, new = ([], []) if is_chosen else _affected(session, baseline, candidate)
+    affected, new = ([], []) if is_chosen else _affected(session, [chosen, spec])
     session.select([chosen, spec], affected or USUAL)
     runner.select(likeliest_first(runner.checks, baseline, candidate))
     if fail_fast:
@@ -76,11 +74,12 @@ def gate(
     return results, contest.stale_entries()
 
 
-def _affected(session: Session, baseline: Build, candidate: Build) -> tuple[list[str], list[str]]:
+def _affected(session: Session, sides: list[specs.Spec]) -> tuple[list[str], list[str]]:
     """List the families that may run changed code, and those that only the candidate has."""
+    baseline, candidate = session.builds(sides)
     if baseline.digest == candidate.digest:
         return [], []
-    before, after = Drafter(session.runner.pool, [baseline, candidate]).families
+    before, after = session.drafter(sides).families
     affected = changes.affected(before | after, baseline, candidate)
     return expanded(affected, ()), [name for name in after if name not in before]
 
@@ -124,8 +123,8 @@ def findings(session: Session, contest: Contest) -> Results:
             runner.only[subject.control] = failed
         runner.complete([subject.control for subject in subjects])
     results = session.results("gate", subjects)
-    results.scope = scope_of(results.subjects[len(contest.pairs) :], session.options.selection)
-    results.scope.unchecked, results.scope.unbuilt = contest.unchecked, session.unbuilt
+    results.scope = session.scope(results.subjects[len(contest.pairs) :])
+    results.scope.unchecked = contest.unchecked
     confirmed = {(s.device, s.dtype, c) for (s, c), holds in contest.confirmed.items() if holds}
     compare_all(results, Judge(contest.accepted, confirmed))
     session.explain(results, subjects)

@@ -17,7 +17,7 @@ from tconform.explain.causes import explained
 from tconform.models import own_config
 from tconform.models.families import FAMILIES, USUAL, expanded
 from tconform.results import blame
-from tconform.results.schema import Cause, Results
+from tconform.results.schema import Cause, Results, Scope, SubjectResult
 from tconform.results.soundness import scope_of
 from tconform.running.blueprints import Drafter
 from tconform.running.cases import Cases
@@ -43,6 +43,7 @@ class Session:
     own_family: str | None = None  # that of --config
     own_file: str | None = None  # and that file, if the family has no reference
     unbuilt: dict[str, str] = field(default_factory=dict)  # selected architectures, and why
+    untried: dict[str, dict[str, str]] = field(default_factory=dict)  # their options, likewise
     _builds: dict[Spec, Build] = field(default_factory=dict)
 
     def builds(self, specs: Sequence[Spec]) -> list[Build]:
@@ -62,13 +63,16 @@ class Session:
             for b, setting in product(builds, self.settings)
         ]
 
+    def drafter(self, specs: Sequence[Spec]) -> Drafter:
+        return Drafter(self.runner.pool, self.builds(specs), self.options.seed)
+
     def select(self, specs: Sequence[Spec] = (), default_families: Sequence[str] = USUAL) -> None:
         """Select the checks to run on these builds: of these families, unless others are named."""
         options, catalog = self.options, self.runner.cases.catalog
         named = options.families or ([self.own_family] if self.own_family else [])
         families = expanded(named or default_families, ())
         if "all" in named or set(families) - FAMILIES.keys():
-            drafter = Drafter(self.runner.pool, self.builds(specs))
+            drafter = self.drafter(specs)
             known = sorted({name for families in drafter.families for name in families})
             families = expanded(named or default_families, expanded(known, ()))
             own = {check.family for check in catalog.checks.values()}
@@ -85,6 +89,7 @@ class Session:
         if others := list(dict.fromkeys(check.family for check in checks if check.template)):
             blueprints = drafter.blueprints(others, self.own_file, self.runner.progress)
             self.unbuilt = {name: b.problem for name, b in blueprints.items() if b.problem}
+            self.untried = {name: b.untried for name, b in blueprints.items() if b.untried}
             for name in self.unbuilt.keys() & set(named):
                 raise Unusable(f"{name} cannot be built as a tiny model: {self.unbuilt[name]}")
             checks = catalog.with_blueprints(checks, blueprints)
@@ -92,6 +97,11 @@ class Session:
 
     def with_controls(self, subjects: list[Subject]) -> list[Subject]:
         return list(dict.fromkeys(one for s in subjects for one in (s, s.control)))
+
+    def scope(self, subjects: list[SubjectResult]) -> Scope:
+        scope = scope_of(subjects, self.options.selection)
+        scope.unbuilt, scope.untried_options = self.unbuilt, self.untried
+        return scope
 
     def results(self, command: str, subjects: list[Subject]) -> Results:
         results = Results(
@@ -101,8 +111,7 @@ class Session:
             arguments=list(map(presentable, self.options.arguments)),
             subjects=[subject_result(self.runner, subject) for subject in subjects],
         )
-        results.scope = scope_of(results.subjects, self.options.selection)
-        results.scope.unbuilt = self.unbuilt
+        results.scope = self.scope(results.subjects)
         if self.options.plugin:
             results.controls = [subject_result(self.runner, s.control) for s in subjects]
             for subject, control in zip(results.subjects, results.controls, strict=True):

@@ -1,17 +1,18 @@
-"""Draft a blueprint: a tiny config, and two sets of options with which it still runs."""
+"""Draft a blueprint: a tiny config, and three sets of options with which it still runs."""
 
 import json
 import tempfile
-import zlib
 from functools import reduce
+from random import Random
 from typing import Any
 
 import torch
 import transformers
 from transformers.models.auto import configuration_auto, modeling_auto
 
-from tconform.models.blueprint import Blueprint, Variant, Weights, merged
+from tconform.models.blueprint import VARIANTS, Blueprint, Variant, Weights, merged
 from tconform.support.errors import presentable
+from tconform.testing.run import is_the_machines
 from tconform.testing.tolerance import SENSITIVE
 from tconform.worker.drafting.options import other_values
 from tconform.worker.drafting.shrinking import tiny_config
@@ -28,44 +29,66 @@ def causal_lm_folders() -> dict[str, str]:
     return {name: configuration_auto.model_type_to_module_name(name) for name in names}
 
 
-def draft(model_type: str, own_file: str | None = None) -> Blueprint:
+def draft(model_type: str, seed: int, own_file: str | None = None) -> Blueprint:
     """Start from the architecture's defaults, or else from the user's own config."""
     problems = []
     for attempt in range(ATTEMPTS):
         try:
             with torch.no_grad():
-                return _drafted(model_type, own_file, attempt)
+                return _drafted(model_type, seed, own_file, attempt)
         except (Exception, SystemExit) as problem:  # noqa: BLE001 - reported, and never a pass
-            problems.append(f"{type(problem).__name__}: {' '.join(str(problem).split())}")
-            torch.set_default_dtype(torch.float32)
-    return Blueprint(model_type=model_type, problem=presentable(problems[0])[:200])
+            problems.append(_reason(problem))
+    return Blueprint(model_type=model_type, problem=problems[0])
 
 
-def _drafted(model_type: str, own_file: str | None, attempt: int) -> Blueprint:
+def _reason(problem: BaseException) -> str:
+    if is_the_machines(problem):  # which must not be kept as a fact about the architecture
+        raise problem
+    torch.set_default_dtype(torch.float32)
+    return presentable(f"{type(problem).__name__}: {' '.join(str(problem).split())}")[:200]
+
+
+def _drafted(model_type: str, seed: int, own_file: str | None, attempt: int) -> Blueprint:
     given: dict[str, Any] = json.loads(own_file or "{}") | {"model_type": model_type}
     whole = models.config_from_file(given)
     config = merged(given, tiny_config(whole, attempt, frozenset(given)))
     _refuse_unless_tiny(config)
     variants = [Variant({}, _weights(_sensitive_model(config)))]
-    if not own_file:
-        changes = sorted(other_values(models.config_from_file(config)), key=_shuffled)
-        variants += [
-            _variant(config, half) or variants[0] for half in (changes[::2], changes[1::2])
-        ]
-    return Blueprint(model_type=model_type, config=config, variants=variants)
+    if own_file:
+        return Blueprint(model_type=model_type, config=config, variants=variants)
+    changes = sorted(other_values(models.config_from_file(config)), key=json.dumps)
+    Random(f"{seed} {model_type}").shuffle(changes)
+    raised: dict[str, str] = {}
+    for left_out in range(count := len(VARIANTS) - 1):  # so that any two options meet in some set
+        chosen = [change for place, change in enumerate(changes) if place % count != left_out]
+        variants.append(_variant(config, chosen, raised) or variants[0])
+    untried = {
+        name: raised[name]
+        for change in changes
+        if (name := json.dumps(change)) in raised
+        and all(merged(variant.options, change) != variant.options for variant in variants)
+    }
+    return Blueprint(model_type=model_type, config=config, variants=variants, untried=untried)
 
 
-def _variant(config: dict[str, Any], changes: list[dict[str, Any]]) -> Variant | None:
+def _variant(
+    config: dict[str, Any], changes: list[dict[str, Any]], raised: dict[str, str]
+) -> Variant | None:
     """Apply as many of the changes as the architecture takes, finding the others by halving."""
     options: dict[str, Any] = {}
-    model, waiting = None, [changes]
+    doubtful = [change for change in changes if json.dumps(change) in raised]
+    model, waiting = None, [[change for change in changes if change not in doubtful]]
+    waiting += ([change] for change in doubtful)  # first, in case another one was to blame
     while waiting:
         more = reduce(merged, batch := waiting.pop(), options)
         try:
             model, options = _sensitive_model(merged(config, more)), more
-        except Exception:  # noqa: BLE001 - not every value of every option makes a model
+        except Exception as problem:  # noqa: BLE001 - not every value of an option makes a model
+            reason = _reason(problem)
             if half := len(batch) // 2:
                 waiting += [batch[half:], batch[:half]]
+            else:
+                raised[json.dumps(batch[0])] = reason
     return Variant(options, _weights(model)) if model else None
 
 
@@ -106,7 +129,3 @@ def _weights(model: Any) -> Weights:
         )
         for name, t in saved.items()
     }
-
-
-def _shuffled(change: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(change).encode())

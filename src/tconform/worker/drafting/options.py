@@ -1,11 +1,14 @@
 """Find an architecture's options, and a value for each that is not its default."""
 
 import re
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import transformers
 
+from tconform.models.architectures import other_value
+from tconform.models.spec import DROPOUT
 from tconform.worker.drafting.shrinking import RANDOM_IN_TRAINING, declared_keys, value_of
 
 # These make it another kind of model, choose kernels, or matter only while weights are drawn.
@@ -13,20 +16,9 @@ NOT_OPTIONS = re.compile(
     r"use_cache|is_(encoder_)?decoder|add_cross_attention|.*(causal|bidirectional|bi_data).*"
     r"|.*(kernels|flash|checkpointing|init|time_step|noise|summary_|classifier).*"
 )
-OTHER_VALUES: list[tuple[str, Any]] = [
-    (r".*(eps|epsilon)", 0.01),
-    (r".*(theta|rotary_emb_base|base_freq)", 50.0),
-    (r".*(softcap|soft_cap).*|.*_cap", 2.0),
-    (r"clip_qkv|swiglu_limit", 1.0),
-    (r"partial_rotary_factor|rotary_pct", 0.5),
-    (r"sliding_window", 5),
-    (r"n(um)?_shared_experts", 2),
-    (r"(mamba_)?d_conv|conv_kernel|.*conv_kernel_(dim|size)|conv_L_cache", 3),
-    (r"num_experts_per_tok", 3),
-    (r"num_key_value_heads", 2),
-    (r"hidden_act|hidden_activation|activation_function", "gelu"),
-]
+FACTOR = re.compile(r".*(scal|multiplier|factor|coef).*")
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+YARN |= {"mscale": 1.3, "mscale_all_dim": 0.7}
 
 
 def other_values(config: Any) -> Iterator[dict[str, Any]]:
@@ -35,11 +27,10 @@ def other_values(config: Any) -> Iterator[dict[str, Any]]:
         yield from ({"text_config": change} for change in other_values(text))
         return
     keys = dict.fromkeys([*declared_keys(type(config)), "tie_word_embeddings"])
-    for key in keys:
-        if not (NOT_OPTIONS.fullmatch(key) or RANDOM_IN_TRAINING.fullmatch(key)):
-            value = value_of(config, key)
-            if (other := _other_value(key, value)) not in (None, value):
-                yield {key: other}
+    yield from _changes_of(config, list(keys))
+    for key in keys.keys() & {"attn_config", "ffn_config"}:
+        part = value_of(config, key)
+        yield from ({key: change} for change in _changes_of(part, list(declared_keys(type(part)))))
     # In the spelling of most published checkpoints, which every release must go on reading.
     if "rope_parameters" in keys and "rope_theta" not in keys:
         yield {"rope_theta": 50.0}
@@ -47,13 +38,31 @@ def other_values(config: Any) -> Iterator[dict[str, Any]]:
         yield {"rope_scaling": YARN}
 
 
-def _other_value(key: str, value: Any) -> Any:
+def _changes_of(config: Any, keys: list[str]) -> Iterator[dict[str, Any]]:
+    values = {key: value_of(config, key) for key in keys if not NOT_OPTIONS.fullmatch(key)}
+    for key, value in values.items():
+        if not RANDOM_IN_TRAINING.fullmatch(key):
+            yield from (change for change in _changes(key, value) if change[key] != value)
+    # They come all together, so that the other variants can be trained without random numbers.
+    rates = {key: (2 + _spread(key)) / 16 for key in values if DROPOUT.fullmatch(key)}
+    if rates := {key: rate for key, rate in rates.items() if not isinstance(values[key], bool)}:
+        yield rates
+
+
+def _changes(key: str, value: Any) -> Iterator[dict[str, Any]]:
     if isinstance(value, bool):
-        return not value
-    for pattern, other in OTHER_VALUES:
-        if re.fullmatch(pattern, key):
-            return other
-    is_a_factor = type(value) is int and re.search("scal|multiplier", key)
-    if isinstance(value, float):
-        return 1.5 * value
-    return 2 * value if is_a_factor else None
+        yield {key: not value}
+    elif change := other_value(key, value):
+        yield change
+    elif isinstance(value, float) and value:  # by several factors, so that no two stay alike
+        yield {key: value * (1.25 + _spread(key) / 8)}
+    elif isinstance(value, list) and {*map(type, value)} == {float}:
+        yield {key: [entry * (1.25 + place / 4) for place, entry in enumerate(value)]}
+    elif FACTOR.fullmatch(key) and type(value) is int:
+        yield {key: value * (2 + _spread(key) % 2)}
+    elif FACTOR.fullmatch(key) and not key.startswith("rope") and value in (None, 0.0):
+        yield {key: 0.25}
+
+
+def _spread(key: str) -> int:
+    return zlib.crc32(key.encode()) % 5

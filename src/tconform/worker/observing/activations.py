@@ -7,6 +7,7 @@ tensor; it departs where one is missing although all before it were found.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +18,7 @@ from torch.nn.modules import module as hooks
 from tconform.running.protocol import Departure
 from tconform.testing.record import Record
 from tconform.testing.tolerance import scale
-from tconform.worker.features import PROBING
+from tconform.worker.probe import PROBING
 
 
 @dataclass
@@ -29,13 +30,20 @@ class Call:
     tensors: list[tuple[str, int, Tensor]] = field(default_factory=list)
 
 
+_CALLS: ContextVar[list[Call]] = ContextVar("calls")
+
+
+def _on_model(model: nn.Module, _args: Any, kwargs: dict[str, Any]) -> None:
+    """This is no closure, so that a model that has it as a hook can still be pickled."""
+    names = {module: name for name, module in model.named_modules()}
+    _CALLS.get().append(Call(names, _start(kwargs)))
+
+
 @contextmanager
 def watched() -> Iterator[list[Call]]:
     calls: list[Call] = []
     hooked: dict[nn.Module, Any] = {}
-
-    def on_model(model: nn.Module, _args: Any, kwargs: dict[str, Any]) -> None:
-        calls.append(Call({module: name for name, module in model.named_modules()}, _start(kwargs)))
+    _CALLS.set(calls)
 
     def after_any(module: nn.Module, args: Any, output: Any) -> None:
         if isinstance(module, nn.Linear) and calls and (name := calls[-1].names.get(module)):
@@ -44,7 +52,7 @@ def watched() -> Iterator[list[Call]]:
 
     def on_child(parent: nn.Module, name: str, _child: Any) -> None:
         if name == "lm_head" and parent not in hooked and not PROBING.get():
-            hooked[parent] = parent.register_forward_pre_hook(on_model, with_kwargs=True)
+            hooked[parent] = parent.register_forward_pre_hook(_on_model, with_kwargs=True)
 
     with (
         hooks.register_module_module_registration_hook(on_child),

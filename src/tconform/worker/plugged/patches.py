@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from tconform.models.description import Description
+from tconform.models.spec import Model
 
 # Libraries that transformers itself binds into its namespaces, some of them lazily.
 STOCK = {"transformers", "torch", "huggingface_hub", "kernels", *sys.stdlib_module_names}
@@ -28,21 +28,21 @@ class Patches:
     _verdicts: dict[tuple[str, str], str | None] = field(default_factory=dict)
 
     @contextmanager
-    def watching(self, description: Description) -> Iterator[None]:
+    def watching(self, drawn: Model) -> Iterator[None]:
         """Note what runs in loading, where a verdict on this kind of model is still to come."""
-        if (description.family, description.attention) in self._verdicts:
+        if (drawn.family, drawn.attention) in self._verdicts:
             yield
         else:
             with _profiled() as self.ran_in_loading:
                 yield
 
-    def why_inert(self, description: Description, plugin: Any, model: Any) -> str | None:
+    def why_inert(self, drawn: Model, plugin: Any, model: Any) -> str | None:
         """Judge by one fixed workout, so that the verdict is the same whichever checks run."""
-        key = (description.family, description.attention)
+        key = (drawn.family, drawn.attention)
         if key not in self._verdicts:
             with _profiled() as ran:
                 _work_out(plugin, model)
-            self._verdicts[key] = self._judge(ran, description.family)
+            self._verdicts[key] = self._judge(ran, drawn.family)
         return self._verdicts[key]
 
     def _judge(self, ran: set[CodeType], family: str) -> str | None:

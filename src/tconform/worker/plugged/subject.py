@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from tconform.cases.caches import CacheKind
 from tconform.cases.prompts import Prompt
 from tconform.models.config import config_for
@@ -21,11 +23,13 @@ from tconform.testing.record import RECORD
 from tconform.testing.script import literal
 from tconform.testing.traced import Traced, call, unwrap
 from tconform.testing.truth import Reference
-from tconform.worker.features import probe_of
+from tconform.worker.architecture import ArchitectureModel
+from tconform.worker.features import probe_for
 from tconform.worker.model import LiveModel
+from tconform.worker.plain_pass import PlainPass
 from tconform.worker.plugged.eviction import Eviction
 from tconform.worker.plugged.patches import Patches
-from tconform.worker.portable import caches, models, plugins
+from tconform.worker.portable import architectures, caches, checkpoints, models, plugins
 from tconform.worker.subject import LiveSubject
 
 # How transformers turns down a model class that declares no sdpa.
@@ -53,6 +57,8 @@ class PluggedModel(LiveModel):
             return Declined(f"the plug-in's step() has no {feature}")
         if feature == "a readable cache" and (self._has("make_cache") or self._is_fork()):
             return Declined("the plug-in's cache may keep its states in any form")
+        if feature == "a life":
+            return Declined("a plug-in's model need not survive copying, saving or resizing")
         if feature == "generate" and "generate" in declined:
             return Declined(f"the plug-in declares no generate: {declined['generate']}")
         if feature.startswith("weight "):
@@ -141,6 +147,10 @@ class PluggedModel(LiveModel):
         return hasattr(unwrap(self.plugin), hook)
 
 
+class PluggedArchitecture(PluggedModel, ArchitectureModel):
+    """Its truth is the plug-in's own plain pass, which is in turn compared with stock's."""
+
+
 class PluggedSubject(LiveSubject):
     """Serves one case, and leaves the plug-in's contexts at its end."""
 
@@ -165,43 +175,53 @@ class PluggedSubject(LiveSubject):
         self._expects_eviction = True
         return self.policy
 
+    def require_stock(self, model: Model) -> None:
+        raise Declined("the calls that are only compared between builds use no plug-in")
+
     def build(self, model: Model, config: Traced | None = None) -> LiveModel:
-        description = _described(model)
         if config is not None:
             raise Declined("a plug-in loads from a checkpoint, not from a config")
-        self.prepare(description)
-        return self.load(description, self.write_checkpoint(description, config_for(description)))
+        self.prepare(model)
+        if isinstance(model, Description):
+            return self.load(model, self.write_checkpoint(model, config_for(model)))
+        folder = call(checkpoints.new_folder, into="folder").name
+        if model.weights:
+            recipe = (model.config, model.weights, model.seed)
+            call(architectures.write_random_checkpoint, folder, *recipe)
+        else:
+            self._made(model, None, self._placement(model)).save_pretrained(folder)
+        return self.load(model, folder)
 
     def load(self, model: Model, folder: Traced, **overrides: Any) -> LiveModel:
-        description, reach = _described(model), getattr(self.case, "reach", 0)
+        reach = getattr(self.case, "reach", 0)
         if overrides:
             raise Declined("a plug-in's load() takes no config options")
         if self.policy and reach > self.policy.budget and not self._expects_eviction:
             raise Declined("past the plug-in's budget, where the eviction check takes over")
-        options = self._placement(description)
-        with self.patches.watching(description), unsupported_on(ValueError, saying=(NO_SDPA,)):
-            loaded = call(plugins.load_through, self.plugin, folder, **options, into="loaded")
-        self.cleanup.callback(self._leave, description, loaded)
-        probe = probe_of(description.family)
-        return PluggedModel(
-            description, lambda: loaded.model, probe, Reference(description), self.plugin
-        )
+        # Nothing says that a patched model can be copied, resized or called in other spellings.
+        model = replace(model, past=(), call_spelling=None)
+        loaded, probe = self._loaded(model, folder), probe_for(model)
+        if isinstance(model, Description):
+            return PluggedModel(model, lambda: loaded.model, probe, Reference(model), self.plugin)
+        truth = PlainPass(lambda: self._loaded(replace(model, attention="eager"), folder).model)
+        return PluggedArchitecture(model, lambda: loaded.model, probe, truth, self.plugin)
 
-    def _leave(self, description: Description, loaded: Traced) -> None:
+    def _loaded(self, model: Model, folder: Traced) -> Traced:
+        options = self._placement(model)
+        with self.patches.watching(model), unsupported_on(ValueError, saying=(NO_SDPA,)):
+            loaded = call(plugins.load_through, self.plugin, folder, **options, into="loaded")
+        self.cleanup.callback(self._leave, model, loaded)
+        return loaded
+
+    def _leave(self, model: Model, loaded: Traced) -> None:
         record, name = RECORD.get(), "the plug-in ran"
         if name not in record.outcomes and record.outcomes:
-            why = self.patches.why_inert(description, unwrap(self.plugin), unwrap(loaded.model))
+            why = self.patches.why_inert(model, unwrap(self.plugin), unwrap(loaded.model))
             _note_inert(name, why, "set-up")
             parts = (part for name, part in sys.modules.items() if name.startswith("flash_attn."))
             if any(STAND_INS in Path(part.__file__ or "").parents for part in parts):
                 record.add(Outcome(STAND_IN, "pass", reason="set-up"))
         call(plugins.leave, loaded)
-
-
-def _described(model: Model) -> Description:
-    if not isinstance(model, Description):
-        raise Unsupported("a plug-in is checked on the reference's families only")
-    return model
 
 
 def _note_inert(name: str, why: str | None, reason: Reason = "") -> None:

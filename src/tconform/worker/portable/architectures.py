@@ -54,35 +54,32 @@ def random_model(config: Any, seed: int, attention: str, dtype: Any, device: str
     return model.to(device).eval()
 
 
+def write_random_checkpoint(folder: str, config: Any, weights: Any, seed: int) -> None:
+    """Write a checkpoint that is the same for every build."""
+    Path(folder, "config.json").write_text(json.dumps(config))
+    tensors = {
+        name: random_weight(name, shape, centre, seed)
+        for name, (shape, centre) in weights.items()
+        if centre is not None
+    }
+    if len(tensors) < len(weights):
+        parsed = transformers.AutoConfig.from_pretrained(folder)
+        own = transformers.AutoModelForCausalLM.from_config(parsed).state_dict()
+        tensors |= {
+            name: own[name].clone() for name in weights.keys() & own.keys() - tensors.keys()
+        }
+    safetensors.torch.save_file(tensors, Path(folder, "model.safetensors"), {"format": "pt"})
+
+
 def loaded_model(
     config: Any, weights: Any, seed: int, attention: str, dtype: Any, device: str = "cpu"
 ) -> Any:
-    """Write a checkpoint that is the same for every build, and load it."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(json.dumps(config))
-        tensors = {
-            name: random_weight(name, shape, centre, seed)
-            for name, (shape, centre) in weights.items()
-            if centre is not None
-        }
-        if len(tensors) < len(weights):
-            parsed = transformers.AutoConfig.from_pretrained(folder)
-            own = transformers.AutoModelForCausalLM.from_config(parsed).state_dict()
-            tensors |= {
-                name: own[name].clone() for name in weights.keys() & own.keys() - tensors.keys()
-            }
-        safetensors.torch.save_file(tensors, Path(folder, "model.safetensors"), {"format": "pt"})
+        write_random_checkpoint(folder, config, weights, seed)
         options = loading_options(attention, dtype) | {"output_loading_info": True}
         model, info = transformers.AutoModelForCausalLM.from_pretrained(folder, **options)
     model.unmatched = {key: len(info[key]) for key in ("missing_keys", "unexpected_keys")}
     return model.to(device)
-
-
-def saved_and_loaded(model: Any, attention: str) -> Any:
-    with tempfile.TemporaryDirectory() as folder:
-        model.save_pretrained(folder)
-        options = loading_options(attention, model.dtype)
-        return type(model).from_pretrained(folder, **options).to(model.device)
 
 
 def step(model: Any, cache: Any, start: int, **inputs: Any) -> Any:
@@ -91,18 +88,13 @@ def step(model: Any, cache: Any, start: int, **inputs: Any) -> Any:
     keyword = next((name for name in names if accepts(model, name)), "past_key_values")
     if keyword == "cache_params":  # a state holds no tokens to mask, and may not know their number
         count = inputs["input_ids" if "input_ids" in inputs else "inputs_embeds"].shape[1]
-        if "attention_mask" in inputs:
+        if inputs.get("attention_mask") is not None:
             inputs["attention_mask"] = inputs["attention_mask"][:, start:]
         if accepts(model, "cache_position"):
             inputs["cache_position"] = torch.arange(start, start + count, device=model.device)
     output = model(**{keyword: cache}, **inputs)
     caches = (output[name] for name in names if name in output)
     return types.SimpleNamespace(logits=output.logits, past_key_values=next(caches, None))
-
-
-def losses(output: Any) -> Any:
-    """The loss, and the auxiliary one if there is one."""
-    return torch.tensor([float(output.loss), float(output.get("aux_loss", 0))])
 
 
 def gradient_step(model: Any, **inputs: Any) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import pickle
 from typing import Any
 
 import torch
@@ -76,3 +77,11 @@ def stored(cache: Any, layer: int, seen: int, newest: int) -> dict[str, Any]:
         keys = values = torch.empty(0, 0, 0, 0)
     states = {"keys": keys, "values": values}
     return {name: x[:, :, :seen][:, :, -newest:].transpose(1, 2) for name, x in states.items()}
+
+
+def lengths_of(cache: Any, layers: int) -> list[int]:
+    return [int(cache.get_seq_length(layer)) for layer in range(layers)]
+
+
+def copied_by(cache: Any, way: str) -> Any:
+    return copy.deepcopy(cache) if way == "deepcopy" else pickle.loads(pickle.dumps(cache))

@@ -27,19 +27,25 @@ def write_checkpoint(
         name.removeprefix(strip): seeded_weight(name, shape, seed, gains)
         for name, shape in shapes.items()
     }
-    if files == "pickle":
-        torch.save(weights, Path(folder, "pytorch_model.bin"))
-        return
-    homes = dict.fromkeys(weights, "model.safetensors")
-    if files == "sharded":
+    write_weights(folder, weights, files)
+
+
+def write_weights(folder: Any, weights: Any, files: str, variant: str = "") -> None:
+    stem, kind = ("pytorch_model", "bin") if "pickle" in files else ("model", "safetensors")
+    mark = f".{variant}" * bool(variant)
+    homes = dict.fromkeys(weights, f"{stem}{mark}.{kind}")
+    if "sharded" in files:
         homes = {
-            name: f"model-0000{n % 2 + 1}-of-00002.safetensors" for n, name in enumerate(homes)
+            name: f"{stem}{mark}-0000{n % 2 + 1}-of-00002.{kind}" for n, name in enumerate(homes)
         }
         index = {"metadata": {}, "weight_map": homes}
-        Path(folder, "model.safetensors.index.json").write_text(json.dumps(index))
+        Path(folder, f"{stem}.{kind}.index{mark}.json").write_text(json.dumps(index))
     for home in set(homes.values()):
         shard = {name: weight for name, weight in weights.items() if homes[name] == home}
-        safetensors.torch.save_file(shard, Path(folder, home), metadata={"format": "pt"})
+        if kind == "bin":
+            torch.save(shard, Path(folder, home))
+        else:
+            safetensors.torch.save_file(shard, Path(folder, home), metadata={"format": "pt"})
 
 
 def load_model(

@@ -1,5 +1,8 @@
 """Call `generate`."""
 
+import json
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,6 +26,13 @@ def generation_config(**settings: Any) -> Any:
 def configure(model: Any, **settings: Any) -> None:
     for name, value in settings.items():
         setattr(model.generation_config, name, value)
+
+
+def configure_from_a_file(model: Any, **settings: Any) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        text = json.dumps(settings | {"transformers_version": transformers.__version__})
+        Path(folder, "generation_config.json").write_text(text)
+        model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
 
 
 def forbidding(tokens: Any, vocab: int) -> Any:

@@ -1,0 +1,62 @@
+"""Make a config by any route, send it on any round trip, and say what it holds."""
+
+import copy
+import json
+import pickle
+import pprint
+import tempfile
+from pathlib import Path
+from typing import Any
+
+
+def made_by(route: str, kind: Any, base: dict[str, Any], keys: dict[str, Any], file: str) -> Any:
+    """A config of this class with `base` as a start, that gets `keys` by this route."""
+    if route == "keywords":
+        return kind(**base | keys)
+    if route == "from_dict":
+        return kind.from_dict(base | keys)
+    if route in {"file", "overrides"}:
+        stored, overrides = (base | keys, {}) if route == "file" else (base, keys)
+        with tempfile.TemporaryDirectory() as folder:
+            text = json.dumps(stored, default=lambda dtype: str(dtype).removeprefix("torch."))
+            Path(folder, file).write_text(text)
+            return kind.from_pretrained(folder, **overrides)
+    config = kind(**base)
+    if route == "update":
+        config.update(keys) if file == "config.json" else config.update(**keys)
+    elif route == "text":
+        known = {k: v for k, v in keys.items() if type(v) is type(getattr(config, k, None))}
+        pairs = [f"{k}={v}" for k, v in known.items() if isinstance(v, int | float | str)]
+        config.update_from_string(",".join([*pairs, f"vocab_size={config.vocab_size}"]))
+    else:
+        for key, value in keys.items():
+            setattr(config, key, value)
+    return config
+
+
+def after_a_trip(config: Any, trip: str) -> Any:
+    kind = type(config)
+    if trip == "dict":
+        return kind.from_dict(config.to_dict())
+    if trip == "json":
+        return kind.from_dict(json.loads(config.to_json_string(use_diff=False)))
+    if trip in {"deepcopy", "pickle"}:
+        return copy.deepcopy(config) if trip == "deepcopy" else pickle.loads(pickle.dumps(config))
+    with tempfile.TemporaryDirectory() as folder:
+        config.save_pretrained(folder)
+        overrides = {"pad_token_id": 4, "use_cache": True} if trip == "overridden" else {}
+        return kind.from_pretrained(folder, **overrides)
+
+
+def values_in(config: Any, keys: list[str]) -> dict[str, str]:
+    values = {key: getattr(config, key, "absent") for key in keys}
+    return {
+        key: pprint.pformat(getattr(v, "to_dict", lambda v=v: v)()) for key, v in values.items()
+    }
+
+
+def likeness(config: Any) -> dict[str, Any]:
+    """Whether a config equals its copy and not a changed one, and whether it can be printed."""
+    twin, other = copy.deepcopy(config), copy.deepcopy(config)
+    other.pad_token_id = 9
+    return {"equal": [config == twin, config == other], "printed": bool(repr(config))}
