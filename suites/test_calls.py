@@ -67,3 +67,4 @@ def test_any_use_of_a_cache_gives_the_same(subject, case):
 
     for number, (operation, value) in enumerate(case.steps, start=1):
         assert_same_results(f"step {number}, {operation}", partial(after, operation, value))
+    assert_same_results("at the end", partial(call, helpers.claims_of, cache))

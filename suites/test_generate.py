@@ -19,6 +19,7 @@ from tconform.testing import (
     each,
     where_offered,
 )
+from tconform.testing.traced import unwrap
 
 
 @each(family=EVERY, mode=["greedy", "sample", "beam"], weight=2)
@@ -53,7 +54,7 @@ def test_the_callers_settings_win(subject, case):
 def assert_decodes(subject, case):
     model = subject.build(case.model)
     generated = subject.generator(model, case, case.draft and subject.build(case.draft)).run()
-    expected = model.truth.generate(case, generated.sequences)
+    expected = model.truth.generate(case, unwrap(generated.sequences[:, case.echoed :].tolist()))
     if case.rules.do_sample:
         assert_unchanged("sampled tokens", generated.sequences, seeded=True)
     assert_took_effect(model, case, generated.passes, expected)

@@ -9,16 +9,18 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from tconform.builds import changes
 from tconform.builds.build import Build, prepare
 from tconform.builds.specs import Release
 from tconform.cli.options import session_for
-from tconform.models.families import USUAL
+from tconform.models.families import EVERY, USUAL
 from tconform.render.terminal import say
-from tconform.results.check_id import parse_id
+from tconform.results.check_id import NO_FAMILY, parse_id
 from tconform.results.schema import Difference
 from tconform.running.cases import Cases
 from tconform.running.catalog import Catalog
 from tconform.running.pool import Pool
+from tconform.running.protocol import Listed
 from tconform.running.runner import Runner
 from tconform.support.errors import Unusable
 from tconform.workflows import gate
@@ -47,17 +49,15 @@ class Trial:
 
 def run(options: Namespace) -> int:
     chosen = edits.load(options.names)
-    options.family = options.family or list({f for edit in chosen for f in _families(edit)})
     with session_for(options) as current:
         versions = dict.fromkeys(edit.release for edit in chosen)
-        current.select([Release(max(map(Version, versions)))])
+        families = {family for edit in chosen for family in _families(edit)}
+        current.select([Release(max(map(Version, versions)))], sorted(families))
         releases = {v: prepare(Release(Version(v)), current.index) for v in versions}
         for version, release in releases.items():
-            needed = {f for edit in chosen if edit.release == version for f in _families(edit)}
-            for subject in current.subjects([release]):
-                current.runner.only[subject] = {
-                    c.id for c in current.runner.checks if c.family in needed
-                }
+            own = [edit for edit in chosen if edit.release == version]
+            needed = {check.id for edit in own for check in _checks(edit, current.runner.checks)}
+            current.runner.only |= dict.fromkeys(current.subjects([release]), needed)
         catalog = current.runner.cases.catalog
         baselines = [
             replace(current.runner, cases=Cases(catalog, seed), results={})
@@ -79,8 +79,16 @@ def run(options: Namespace) -> int:
 
 
 def _families(edit: Edit) -> tuple[str, ...]:
-    """Return the families that can run the edit: one if the file is its own, else the usual."""
+    """Return the families that the gate would run, but for shared code only the usual ones."""
+    if changes.is_of_a_part(edit.file):
+        return EVERY
     return (edit.family,) if edit.family else USUAL
+
+
+def _checks(edit: Edit, checks: list[Listed]) -> list[Listed]:
+    own = [check for check in checks if check.family in {*_families(edit), NO_FAMILY}]
+    is_alone = changes.is_of_a_part(edit.file)
+    return gate.within_parts(own, changes.parts_using([edit.file]), alone=is_alone)
 
 
 def _trial(
@@ -90,12 +98,9 @@ def _trial(
     trial, candidate = Trial(edit, catalog), edits.applied(edit, release)
     with closing(Pool(catalog, 1, shared.options.time_limit)) as pool:
         for baseline in baselines:
+            checks = _checks(edit, baseline.checks)
             known = {
-                s: {
-                    c.id: results[c.id]
-                    for c in baseline.checks
-                    if c.id in results and c.family in _families(edit)
-                }
+                s: {c.id: results[c.id] for c in checks if c.id in results}
                 for s, results in baseline.results.items()
                 if s.build == release
             }
@@ -105,9 +110,7 @@ def _trial(
             current = replace(shared, runner=runner)
             # The order cannot change a verdict, and what caught it at one seed mostly does again.
             caught_it = {parse_id(found.check).invariant for found in trial.blockers if found}
-            ordered = gate.likeliest_first(
-                [c for c in runner.checks if c.family in _families(edit)], release, candidate
-            )
+            ordered = gate.likeliest_first(checks, release, candidate)
             runner.select(sorted(ordered, key=lambda c: parse_id(c.id).invariant not in caught_it))
             judged = gate.run_contest(current, release, candidate, [], fail_fast=True)
             trial.blockers.append(judged.first_blocker)

@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from tconform.builds.build import prepare
 from tconform.builds.index import Index
+from tconform.builds.overlays import accelerate_folder
 from tconform.builds.specs import Release
 from tconform.render.terminal import say
 from tconform.running.process import Subject
@@ -26,11 +27,14 @@ def run(options: Namespace) -> int:
 
 
 def _shows(edit: Edit, index: Index) -> bool:
+    folder = accelerate_folder(index).path if "Trainer" in edit.witness else None
     release = prepare(Release(Version(edit.release)), index)
-    with tempfile.TemporaryDirectory() as folder:
-        script = Path(folder, "witness.py")
+    with tempfile.TemporaryDirectory() as scratch:
+        script = Path(scratch, "witness.py")
         script.write_text(edit.witness, encoding="utf-8")
         test = ScriptTest(script, TIME_LIMIT, preloaded=True)
-        before, after = (test(Subject(b)) for b in (release, edits.applied(edit, release)))
+        before, after = (
+            test(Subject(b, accelerate=folder)) for b in (release, edits.applied(edit, release))
+        )
     say(f"{edit.name}: on the release {before}; on the copy {after}")
     return (before.verdict, after.verdict) == ("good", "bad")

@@ -11,6 +11,22 @@ from tconform.support import cache
 from tconform.support.errors import presentable
 
 _OTHER_MODEL = re.compile(rb"(?:from \.\.|\bmodels\.)(\w+)|from \.\. import (\w+)")
+# The suites that run only when their code has changed. For each: the files that nothing else uses,
+# and the shared files that it leans on.
+PARTS = {
+    "batching": (
+        r"continuous_batching/|paged",
+        r"^generation/|attention|^masking_utils|^cache_utils",
+    ),
+    "tokenizer": (
+        r"tokenization|convert_slow_tokenizer|chat_|streamers|^data/data_collator",
+        r"^models/auto/|stopping_criteria|^utils/(generic|hub)",
+    ),
+    "trainer": (
+        r"^train(er|ing_args)|^optimization|^data/data_collator",
+        r"^loss/|^modeling_utils|model_loading|conversion_mapping|accelerate|^utils/generic",
+    ),
+}
 
 
 def changed_files(baseline: Build, candidate: Build) -> list[str]:
@@ -23,12 +39,27 @@ def affected(folders: dict[str, str], baseline: Build, candidate: Build) -> list
 
     `folders` gives each family's folder within models/.
     """
-    owners = {owner(path) for path in changed_files(baseline, candidate)}
+    owners = {owner(path) for path in changed_files(baseline, candidate) if not is_of_a_part(path)}
     if None in owners or baseline.packages != candidate.packages:
         return list(folders)
     return [
         family for family, folder in folders.items() if owners & _models_used_by(folder, candidate)
     ]
+
+
+def is_of_a_part(path: str) -> bool:
+    return any(re.search(own, path) for own, _ in PARTS.values())
+
+
+def parts_using(paths: list[str]) -> list[str]:
+    patterns = {part: "|".join(files) for part, files in PARTS.items()}
+    return [part for part in PARTS if any(re.search(patterns[part], path) for path in paths)]
+
+
+def affected_parts(baseline: Build, candidate: Build) -> list[str]:
+    """List the parts whose code changed: all of them, if the dependencies did."""
+    is_same_ground = baseline.packages == candidate.packages
+    return parts_using(changed_files(baseline, candidate)) if is_same_ground else list(PARTS)
 
 
 def uncompilable(baseline: Build, candidate: Build) -> list[str]:

@@ -18,11 +18,12 @@ from tconform.support.cache import Verified, cache_folder, verified_folder
 from tconform.support.errors import Unusable
 from tconform.support.files import digest, read_text
 
-# Where a release's own pins have no wheel for this Python, these stand in. tconform never
-# tokenises, and tokenizers 0.21 has one wheel for all Pythons.
+# Where a release's own pins have no wheel for this Python, these stand in. tokenizers 0.21 has one
+# wheel for all Pythons.
 STAND_INS = {"tokenizers": "tokenizers>=0.21,<0.22", "numpy": "numpy>=2"}
 PORTABLE_FROM = {"tokenizers": Version("0.21"), "numpy": Version("2")}
 NO_WHEELS = ("No solution found", "No matching distribution", "ResolutionImpossible")
+ACCELERATE = ("accelerate==1.16.0", "psutil")
 _THIS_RUN = time.time_ns()
 PYTHON, LACKS_WHEELS_FROM = Version(sysconfig.get_python_version()), Version("3.12")
 SUBSTITUTIONS = "substitutions.txt"
@@ -65,6 +66,15 @@ def dependency_folder(requirements: list[str], index: Index) -> Verified:
 
     key = digest([sorted(requirements), sys.implementation.cache_tag, sysconfig.get_platform()])
     return verified_folder(cache_folder("dependencies") / key, fill)
+
+
+def accelerate_folder(index: Index) -> Verified:
+    """Return a folder with what Trainer needs beyond any release's own dependencies."""
+    key = digest([ACCELERATE, sys.implementation.cache_tag, sysconfig.get_platform()])
+    return verified_folder(
+        cache_folder("dependencies") / key,
+        lambda target: install(target, index, "--no-deps", *ACCELERATE),
+    )
 
 
 def extras_folder(wanted: list[str], provided: list[str], index: Index) -> Verified:

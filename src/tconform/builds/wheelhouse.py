@@ -42,6 +42,7 @@ def fill(
         "build tconform's wheel", *PIP, "wheel", "--no-deps", "--wheel-dir", folder, _origin(ours)
     )
     download(overlays.without_extras(ours.requires or []))
+    download(list(overlays.ACCELERATE), "--no-deps")
     needs = set()
     for version in releases:
         download([f"transformers=={version}"], "--no-deps")

@@ -57,7 +57,7 @@ CACHE_OPERATIONS: Menu = {
 
 
 class Call(Case, frozen=True, kw_only=True):
-    """In its tables, a key "tensor", "dtype" or "float" marks what JSON cannot hold."""
+    """In its tables, a key such as "tensor" or "dtype" marks a value that JSON cannot hold."""
 
     takes_variations: ClassVar[bool] = False
 

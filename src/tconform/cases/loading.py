@@ -123,7 +123,7 @@ ACTIVATIONS = (
     *("relu6", "sigmoid", "swish", "tanh", "hardswish"),
 )
 CONFIG_ROUTES = ("keywords", "from_dict", "file", "overrides", "update", "attributes", "text")
-CONFIG_TRIPS = ("saved", "dict", "json", "deepcopy", "pickle", "overridden")
+CONFIG_TRIPS = ("saved", "dict", "json", "deepcopy", "pickle", "overridden", "restated")
 SETTINGS = (
     COMMON
     | OCCASIONAL

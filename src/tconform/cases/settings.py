@@ -17,6 +17,7 @@ BIASES = (
     [[[0], 1.5], [[2, 4], -3.0]],
     [[[5], 3.0], [[5, 5], -2.0], [[1, 2, 3], 4.0]],
 )
+BIASES_BY_TUPLE = ({"by tuple": BIASES[1]}, {"by tuple": BIASES[2]})
 
 SAMPLING: Menu = {
     "temperature": (0.5, 1.0, 2.0, 1),
@@ -44,6 +45,16 @@ MODES: dict[str, tuple[Menu, Menu]] = {
     "greedy": ({}, {}),
     "sample": ({"do_sample": (True,)}, SAMPLING),
     "beam": ({"num_beams": (2, 3, 4)}, BEAMS),
+    # Long enough for some rows to be done while others go on.
+    "long_beam": (
+        {
+            "num_beams": (2, 3),
+            "max_new_tokens": (14, 20),
+            "eos_token_id": (3, [5, 2]),
+            "length_penalty": (2.0, 1.0, 3.0),
+        },
+        {"early_stopping": (True, "never"), "num_return_sequences": (2,)},
+    ),
     "beam_sample": ({"num_beams": (2, 3), "do_sample": (True,)}, BEAMS | SAMPLING),
     "assisted": ({}, DRAFTING),
     "assisted_sample": ({"do_sample": (True,)}, DRAFTING | {"temperature": (0.5,), "top_k": (3,)}),
@@ -70,7 +81,7 @@ OCCASIONAL: Menu = {
     "cache_implementation": ("static", "static", "dynamic", "sliding_window"),
     "repetition_penalty": (1.8, 0.5, 1.0),
     "no_repeat_ngram_size": (1, 2, 3),
-    "sequence_bias": BIASES,
+    "sequence_bias": BIASES + BIASES_BY_TUPLE,
     "output_logits": (True,),
     "output_hidden_states": (True,),
     "output_attentions": (True,),
@@ -85,7 +96,7 @@ RARE: Menu = {
     "forced_bos_token_id": (0, 4),
     "forced_eos_token_id": (0, 3, [5, 2]),
     "bos_token_id": (0, 1),
-    "exponential_decay_length_penalty": ([0, 1.5], [2, 3.0]),
+    "exponential_decay_length_penalty": ([0, 1.5], {"tuple": [2, 3.0]}),
     "renormalize_logits": (True,),
     "remove_invalid_values": (True,),
     "watermarking_config": ({"bias": 3.0}, {"bias": 1.0, "context_width": 2}),
@@ -132,7 +143,7 @@ PROCESSORS: dict[str, tuple[Menu, Menu]] = {
         {"encoder_ngram_size": (1, 2, 3), "encoder_input_ids": PROMPTS},
         {},
     ),
-    "SequenceBiasLogitsProcessor": ({"sequence_bias": BIASES}, {}),
+    "SequenceBiasLogitsProcessor": ({"sequence_bias": BIASES + BIASES_BY_TUPLE}, {}),
     "NoBadWordsLogitsProcessor": ({"bad_words_ids": PHRASES}, {"eos_token_id": STOPS}),
     "ForcedBOSTokenLogitsProcessor": ({"bos_token_id": (0, 4)}, {}),
     "ForcedEOSTokenLogitsProcessor": ({"max_length": (2, 4, 5), "eos_token_id": STOPS}, {}),
@@ -178,7 +189,7 @@ def decodings(d: Draw) -> Decoding:
     mode = d.fixed["mode"]
     guesses = mode.startswith(("assisted", "lookup", "early"))
     model = any_model(d, **{"layers": 2} if mode == "early_exit" else {})
-    prompt = any_prompt(d, model, batch=1 if guesses else None)
+    prompt = any_prompt(d, model, batch=1 if guesses else 4 if mode == "long_beam" else None)
     if mode == "lookup":
         prompt = prompt.extended([prompt.tokens[0][-2:]] * prompt.batch)
     needed, optional = MODES[mode]

@@ -17,6 +17,7 @@ from tconform.running.cases import Cases, as_json
 from tconform.running.catalog import imported
 from tconform.running.client import Worker
 from tconform.running.protocol import Observed
+from tconform.support.profiles import WITH_ACCELERATE
 from tconform.testing import sampling
 from tconform.testing.checks import Check
 
@@ -145,7 +146,8 @@ class Investigation:
         lines.append(f"On {self.bad.subject.build.name}: {failure.comparison} {_said(failure)}")
         if self.good:
             lines.append(f"On {self.good.subject.build.name}: {self.found.was.status}")
-        lines += ["", "Needs only torch and transformers. Exits 0 if it holds and 1 if not."]
+        more = ", and accelerate" * (self._check.needs in WITH_ACCELERATE)
+        lines += ["", f"Needs only torch and transformers{more}. Exits 0 if it holds and 1 if not."]
         wrapped = (part for line in lines for part in textwrap.wrap(line, 96) or [""])
         comments = "".join(f"# {_printable(part)}".rstrip() + "\n" for part in wrapped)
         return f"# {SIGNATURE}, from {self.found.check}\n#\n{comments}\n"

@@ -37,13 +37,16 @@ def verdict(headline: str, results: Results) -> str:
     parts += [f"with {' '.join(results.arguments)}"] * bool(results.arguments)
     if not any(runs_in("compiler", results.profile, device) for device in scope.devices):
         parts.append("nothing under torch.compile")
+    parts += [f"not the unchanged {listed(scope.unchanged_parts)} code"] * bool(
+        scope.unchanged_parts
+    )
     families = listed(scope.families, 12) if scope.families else "no model"
     lines = [headline, f"Covers {families} {settings}: {'; '.join(parts)}."]
     if swapped := sorted({s for side in results.subjects for s in side.environment.substitutions}):
         lines.append(f"Ran with {listed(swapped)}.")
-    lines += [
-        f"Not checked, since {name} cannot be built: {why}" for name, why in scope.unbuilt.items()
-    ]
+    if scope.unbuilt:
+        reasons = [f"{name} ({why:.70})" for name, why in scope.unbuilt.items()]
+        lines.append(f"Not checked, since no tiny model can be built: {listed(reasons)}.")
     if files := scope.unchecked:
         lines.append(
             f"Not checked, since no changed code ran in {counted(len(files), 'changed file')}: "

@@ -208,6 +208,7 @@ class Scope(Struct, kw_only=True):
     unbuilt: dict[str, str] = {}  # the architectures of which no tiny model could be made, and why
     # For each architecture, the options with which no tiny model could be made, and why.
     untried_options: dict[str, dict[str, str]] = {}
+    unchanged_parts: list[str] = []  # the suites that a gate left out, since their code is the same
     unchecked: list[str] = []  # the candidate's changed files in which no changed code ran
 
 

@@ -45,7 +45,12 @@ class Catalog:
         self._templates = [self.checks.pop(name) for name in templates]
 
     def select(
-        self, expression: str | None, families: Sequence[str], *, all_own: bool
+        self,
+        expression: str | None,
+        families: Sequence[str],
+        *,
+        all_own: bool,
+        with_tokenizers: bool,
     ) -> list[Listed]:
         """Select among these families' checks, and if `all_own` among all of the user's own."""
         for family in families:
@@ -53,8 +58,13 @@ class Catalog:
                 name = str(replace(parse_id(template.id), family=family))
                 check = structs.replace(template, id=name, family=family, template=template.id)
                 self.checks.setdefault(name, check)
-        wanted = {*families, NO_FAMILY}
-        checks = [c for c in self.checks.values() if c.family in wanted or (all_own and not c.key)]
+
+        def is_wanted(check: Listed) -> bool:
+            if check.family == NO_FAMILY:
+                return with_tokenizers or not check.key
+            return check.family in families or (all_own and not check.key)
+
+        checks = list(filter(is_wanted, self.checks.values()))
         if not checks:
             raise Unusable("--family leaves out the family of --config")
         if expression and expression.strip():

@@ -17,6 +17,7 @@ from tconform.running.protocol import (
     Drafted,
     Ended,
     Families,
+    Listed,
     ListFamilies,
     Observe,
     Observed,
@@ -31,6 +32,7 @@ from tconform.running.protocol import (
 )
 from tconform.support.errors import Unusable
 from tconform.support.files import from_json, to_json
+from tconform.support.profiles import WITH_ACCELERATE
 
 GRACE = 10  # seconds past the worker's own alarm, in case the subject has switched that off
 
@@ -52,7 +54,8 @@ class Worker:
         self, subject: Subject, catalog: Catalog, time_limit: int, families: tuple[str, ...]
     ):
         self._checks, self._has_run_users_suite = catalog.checks, False
-        self.subject, self._launch = subject, subject.launch(time_limit, families)
+        self.subject, self._whole_launch = subject, subject.launch(time_limit, families)
+        self._launch = msgspec.structs.replace(self._whole_launch, accelerate=None)
         self._process: Process | None = None
         self._retired = False
         self._requests = 0
@@ -67,6 +70,7 @@ class Worker:
 
     def replies(self, request: Run) -> list[Ran]:
         """Run the cases. If the worker is lost, that crash stands for all that are left."""
+        self._equip_for(request.check)
         if self._has_run_users_suite and request.check.key:
             self.renew()  # what that left behind must not reach a result that is stored
         self._has_run_users_suite = not request.check.key
@@ -86,6 +90,7 @@ class Worker:
         return replies
 
     def observe(self, check: str, case: str, comparison: str, excused: str = "") -> Observed:
+        self._equip_for(self._checks[check])
         self.renew()
         try:
             self._send(Observe(self._checks[check], case, comparison, excused))
@@ -115,6 +120,13 @@ class Worker:
         reply = self._ask(Draft(model_type, seed, own_file), f"could not build {model_type}")
         assert isinstance(reply, Drafted)
         return reply.blueprint
+
+    def _equip_for(self, check: Listed) -> None:
+        """transformers takes other paths once it finds accelerate, so only some checks get that."""
+        folder = self._whole_launch.accelerate if check.needs in WITH_ACCELERATE else None
+        if folder != self._launch.accelerate:
+            self.close()
+            self._launch = msgspec.structs.replace(self._launch, accelerate=folder)
 
     def _ask(self, request: Request, failure: str) -> Reply:
         try:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from tconform.builds.build import Build
+from tconform.builds.overlays import ACCELERATE
 from tconform.running import fork_servers
 from tconform.running.host import host_digest
 from tconform.running.protocol import Launch, Order, Preload
@@ -30,6 +31,7 @@ class Subject:
     plugin: Path | None = None
     shares_host: bool = False  # a plug-in, and so its control, may use the user's own packages
     baseline: Build | None = None  # if set, workers note where code that differs from it runs
+    accelerate: Path | None = None  # its folder, if any check needs it
 
     @property
     def control(self) -> "Subject":
@@ -43,18 +45,19 @@ class Subject:
             return None
         host = host_digest(self.device, runs_users_code=self.shares_host)
         baseline = self.baseline and self.baseline.digest
-        return digest([self.build.digest, host, self.dtype, self.shares_host, baseline])
+        return digest([self.build.digest, host, self.dtype, self.shares_host, baseline, ACCELERATE])
 
     def launch(self, time_limit: int, families: tuple[str, ...] = ()) -> Launch:
         return Launch(
             package=str(self.build.package),
             own_folders=list(map(str, self.build.folders)),
-            substituted=bool(self.build.substitutions),
+            substitutions=self.build.substitutions,
             device=self.device,
             dtype=self.dtype,
             families=families,
             plugin=str(self.plugin) if self.plugin else None,
             shares_host=self.shares_host,
+            accelerate=str(self.accelerate) if self.accelerate else None,
             time_limit=time_limit,
             baseline=str(self.baseline.package) if self.baseline else None,
         )

@@ -39,17 +39,18 @@ class Launch(Message, frozen=True):
 
     package: str  # the folder that `import transformers` must find
     own_folders: list[str]  # in tconform's cache: the package's, then those of its dependencies
-    substituted: bool
+    substitutions: list[str]  # what stands in for dependencies that cannot be installed
     device: str = "cpu"
     dtype: str = "float32"
     families: tuple[str, ...] = ()  # to import before anything runs
     plugin: str | None = None
     shares_host: bool = False  # the user's own packages may be imported too
+    accelerate: str | None = None  # a folder that holds it, for the checks of Trainer
     time_limit: int = 0  # seconds for one case
     baseline: str | None = None  # the package against which changed code is watched
 
     def limit_for(self, check: Listed) -> int:
-        return self.time_limit * (15 if check.needs == "compiler" else 1)
+        return self.time_limit * (15 if check.needs in {"compiler", "processes"} else 1)
 
     @property
     def start_limit(self) -> int:

@@ -4,7 +4,8 @@ import math
 from typing import Literal
 
 PROFILES = {"quick": 5, "full": 20, "deep": 200}
-Need = Literal["gpu", "compiler"]
+Need = Literal["gpu", "compiler", "accelerate", "processes"]
+WITH_ACCELERATE: tuple[Need, ...] = ("accelerate", "processes")
 
 
 def case_count(profile: str, weight: float) -> int:
@@ -12,5 +13,12 @@ def case_count(profile: str, weight: float) -> int:
 
 
 def runs_in(needs: Need | None, profile: str, device: str) -> bool:
-    """On a CPU, compiling takes longer than all other checks together, so it waits for `deep`."""
-    return device != "cpu" or needs is None or (needs == "compiler" and profile == "deep")
+    """On a CPU, compiling and starting processes are so slow that they wait for `deep`."""
+    match needs:
+        case "gpu":
+            return device != "cpu"
+        case "compiler":
+            return device != "cpu" or profile == "deep"
+        case "processes":
+            return device == "cpu" and profile == "deep"
+    return True

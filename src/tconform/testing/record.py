@@ -18,6 +18,7 @@ class Record:
     device: str
     dtype: torch.dtype
     tolerance: Tolerance
+    is_candidate: bool = False  # so no later build will be held to its noise
     script: Script | None = None  # kept only when a reproducer is wanted
     contrasts: dict[str, Contrast] = field(default_factory=dict)  # likewise
     outcomes: dict[str, Outcome] = field(default_factory=dict)

@@ -44,7 +44,8 @@ def assert_same_results(
     try:
         results = _by_name(compute())
         recorded = {key: _recorded(unwrap(value)) for key, value in results.items()}
-        moved = [_with_other_rounding(compute, models, sign) for sign in (1, -1) if models]
+        signs = (1, -1) if models and not record.is_candidate else ()
+        moved = [_with_other_rounding(compute, models, sign) for sign in signs]
     except Crash as crash:
         if (ending := ending_of_crash(crash)).reason not in {"exception", "missing attribute"}:
             raise

@@ -19,7 +19,7 @@ from tconform.reference.scoring import Prefix, Referee
 from tconform.testing.endings import Unsupported
 from tconform.testing.record import RECORD
 from tconform.testing.tolerance import FLOORS, relative_error
-from tconform.testing.traced import Traced, unwrap
+from tconform.testing.traced import unwrap
 
 _decoder = lru_cache(maxsize=4)(Decoder)
 
@@ -37,10 +37,10 @@ class Truth(ABC):
     ) -> tuple[Any, dict[str, Tensor]]:
         """Return the training loss, and the gradient of each weight for which that is known."""
 
-    def generate(self, case: Generation, sampled: Traced | None = None) -> Decoded:
+    def generate(self, case: Generation, sampled: Sequence[Sequence[int]] = ()) -> Decoded:
         """Decode as the case asks, up to the first choice that rounding could turn.
 
-        Any use of random numbers may be right, so sampling follows what was `sampled`.
+        Any use of random numbers may be right, so sampling follows the new tokens in `sampled`.
         """
         record, prompt = RECORD.get(), case.prompt.with_positions()
         passes: dict[Prompt, Pass] = {}
@@ -62,8 +62,7 @@ class Truth(ABC):
         if case.rules.num_beams > 1:
             return beam_search(extend, prefixes, case.rules, referee)
 
-        new_tokens = unwrap(sampled)[:, case.echoed :].tolist() if case.rules.do_sample else ()
-        return decode(extend, prefixes, case.rules, referee, new_tokens)
+        return decode(extend, prefixes, case.rules, referee, sampled)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tconform.worker.portable import generation, models, outputs, processors
 
 
 def materialised(values: dict[str, Any]) -> dict[str, Any]:
-    """Replace what stands for a tensor, a dtype or a number that JSON cannot hold."""
+    """Replace what stands for a value that JSON cannot hold."""
 
     def real(value: Any) -> Any:
         match value:
@@ -23,6 +23,10 @@ def materialised(values: dict[str, Any]) -> dict[str, Any]:
                 return torch.tensor(numbers)
             case {"dtype": name}:
                 return getattr(torch, name)
+            case {"tuple": items}:
+                return tuple(items)
+            case {"by tuple": pairs}:
+                return {tuple(key): item for key, item in pairs}
             case {"float": name}:
                 return float(name)
         return deepcopy(value)  # the subject may change what it is given
@@ -109,10 +113,8 @@ def decode(model: LiveModel, case: Decoding) -> dict[str, Traced]:
 
 
 def _settings(values: dict[str, Any]) -> dict[str, Any]:
-    """A config is to be saved as JSON, so it holds lists where a call may have tensors."""
-    return {
-        k: v.get("tensor", v) if isinstance(v, dict) else v for k, v in deepcopy(values).items()
-    }
+    """A config holds lists where a call may have tensors."""
+    return {k: v.tolist() if torch.is_tensor(v) else v for k, v in materialised(values).items()}
 
 
 def _inputs(model: LiveModel, case: Decoding, prompt: Prompt) -> dict[str, Any]:

@@ -329,7 +329,15 @@ PROBES: dict[str, Question] = {
     "sequence_bias as a list": lambda p: p.works(
         lambda: transformers.SequenceBiasLogitsProcessor([[[1], 1.0]])
     ),
+    "continuous batching": lambda p: (
+        hasattr(transformers, "ContinuousBatchingConfig")
+        and p.model_class._supports_attention_backend
+    ),
     # Training.
+    "Trainer": lambda _: transformers.utils.is_accelerate_available(),
+    "a Trainer's own loss": lambda _: (
+        "compute_loss_func" in inspect.signature(transformers.Trainer).parameters
+    ),
     "num_items_in_batch": _moves_loss("num_items_in_batch", 23),
     "shift_labels": _moves_loss("shift_labels", IDS),
     "a choice of checkpointing": lambda p: (

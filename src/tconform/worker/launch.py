@@ -78,7 +78,12 @@ def import_subject(launch: Launch) -> None:
     if launch.baseline:
         reach.install_marker()
         OverlayLoader.watched = (Path(launch.package), Path(launch.baseline))
-    if launch.substituted:  # the release would refuse the dependencies that stand in for its own
+    if launch.accelerate:  # last, so that one of the user's own comes first
+        if not sys.modules.get("accelerate"):
+            sys.modules.pop("accelerate", None)
+        sys.path.append(launch.accelerate)
+        _load_ourselves((launch.accelerate,))
+    if launch.substitutions:  # the release would refuse the dependencies that stand in for its own
         check = types.ModuleType("transformers.dependency_versions_check")
         vars(check)["dep_version_check"] = lambda *_args, **_kwargs: None
         sys.modules[check.__name__] = check

@@ -125,7 +125,9 @@ class Service:
                 break
 
     def _record(self) -> Record:
-        return new_record(self.launch.device, self.launch.dtype)
+        record = new_record(self.launch.device, self.launch.dtype)
+        record.is_candidate = bool(self.launch.baseline)
+        return record
 
     def _run(self, listed: Listed, choices: str, record: Record) -> CaseResult:
         def invariant(cleanup: ExitStack) -> None:
@@ -138,7 +140,7 @@ class Service:
     def _subject(self, check: CheckId, case: object, cleanup: ExitStack) -> LiveSubject:
         if self.launch.plugin and self.patches:
             return PluggedSubject(self.launch.plugin, self.patches, check, case, cleanup)
-        return LiveSubject()
+        return LiveSubject(self.launch.substitutions)
 
     def _attempt(
         self, invariant: Callable[[ExitStack], None], record: Record, limit: int

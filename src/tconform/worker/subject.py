@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -31,6 +31,7 @@ from tconform.worker.plain_pass import PlainPass
 from tconform.worker.plugged.eviction import Eviction
 from tconform.worker.portable import (
     architectures,
+    batching,
     caches,
     checkpoints,
     configs,
@@ -43,6 +44,9 @@ from tconform.worker.portable import (
     models,
     outputs,
     processors,
+    texts,
+    tokenizers,
+    trainers,
 )
 
 ONLY_IN_TRAINING = {"attention_dropout", "router_jitter_noise"}  # which asks for them itself
@@ -57,8 +61,12 @@ class LiveSubject:
     configs, heads, loading, methods, processors = configs, heads, loading, methods, processors
     generator, holding, plain_pass = Generator, LiveCache, PlainPass
     calls, files = calls, Files
+    batching, tokenizers, trainers, texts = batching, tokenizers, trainers, texts
     version: str = transformers.__version__
     transformers = Traced("transformers", transformers)
+
+    def __init__(self, substitutions: Sequence[str] = ()):
+        self._substitutions = substitutions
 
     @property
     def device(self) -> str:
@@ -150,6 +158,11 @@ class LiveSubject:
     def require_stock(self, model: Model) -> None:
         """Begin a case that calls transformers in ways that no plug-in has a part in."""
         self.prepare(model)
+
+    def require_its_own_tokenizers(self) -> None:
+        for substitution in self._substitutions:
+            if substitution.startswith("tokenizers"):
+                raise Unsupported(f"it runs on {substitution}")
 
     def eviction(self) -> Eviction:
         raise Unsupported("only a plug-in declares which tokens it keeps")

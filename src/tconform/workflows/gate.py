@@ -8,7 +8,7 @@ from tconform.builds import changes, specs
 from tconform.builds.build import Build
 from tconform.builds.index import Index
 from tconform.builds.overlays import is_installed
-from tconform.models.families import USUAL, expanded
+from tconform.models.families import EVERY, USUAL, expanded
 from tconform.render.common import verdict
 from tconform.results.accept import Entry
 from tconform.results.blocking import Judge, blocks
@@ -22,16 +22,16 @@ from tconform.workflows.session import Session
 
 # The suites that most likely run a changed file, by a word in its path.
 HINTS = {
-    "generation/": {"generate"},
+    "generation/": {"generate", "calls"},
     "cache_utils": {"cache"},
     "rope": {"rope"},
     "mask": {"mask", "cache"},
     "sdpa": {"sdpa"},
     "loss": {"training"},
-    "modeling_layers": {"training"},
-    "modeling_utils": {"checkpoint", "training"},
-    "config": {"checkpoint"},
-    "loading": {"checkpoint"},
+    "modeling_layers": {"training", "heads"},
+    "modeling_utils": {"checkpoint", "training", "loading", "life"},
+    "config": {"checkpoint", "loading"},
+    "loading": {"checkpoint", "loading"},
 }
 
 
@@ -57,7 +57,11 @@ def gate(
         return results, []
     is_chosen = options.families or options.config or options.plugin
     affected, new = ([], []) if is_chosen else _affected(session, [chosen, spec])
-    session.select([chosen, spec], affected or USUAL)
+    parts = changes.affected_parts(baseline, candidate)
+    session.select([chosen, spec], affected or (EVERY if parts else USUAL))
+    if not options.selection:
+        runner.select(within_parts(runner.checks, parts, alone=not (is_chosen or affected)))
+        session.left_out = [part for part in changes.PARTS if part not in parts]
     runner.select(likeliest_first(runner.checks, baseline, candidate))
     if fail_fast:
         session.prepare_to_explain()
@@ -82,6 +86,18 @@ def _affected(session: Session, sides: list[specs.Spec]) -> tuple[list[str], lis
     before, after = session.drafter(sides).families
     affected = changes.affected(before | after, baseline, candidate)
     return expanded(affected, ()), [name for name in after if name not in before]
+
+
+def within_parts(checks: list[Listed], parts: list[str], *, alone: bool) -> list[Listed]:
+    """Leave out the other parts. If there are parts, and they are `alone`, leave out all else."""
+
+    def is_kept(check: Listed) -> bool:
+        suite = parse_id(check.id).suite
+        return not check.key or (
+            suite in parts if suite in changes.PARTS else not (alone and parts)
+        )
+
+    return list(filter(is_kept, checks))
 
 
 def likeliest_first(checks: list[Listed], baseline: Build, candidate: Build) -> list[Listed]:

@@ -12,6 +12,7 @@ from threading import Thread
 
 from tconform.builds.build import Build, prepare, with_extras
 from tconform.builds.index import Index
+from tconform.builds.overlays import accelerate_folder
 from tconform.builds.specs import Spec
 from tconform.explain.causes import explained
 from tconform.models import own_config
@@ -28,6 +29,7 @@ from tconform.running.pool import Pool
 from tconform.running.process import Subject
 from tconform.running.runner import Progress, Runner
 from tconform.support.errors import Unusable, presentable
+from tconform.support.profiles import WITH_ACCELERATE
 from tconform.workflows import project
 from tconform.workflows.options import RunOptions
 
@@ -44,6 +46,7 @@ class Session:
     own_file: str | None = None  # and that file, if the family has no reference
     unbuilt: dict[str, str] = field(default_factory=dict)  # selected architectures, and why
     untried: dict[str, dict[str, str]] = field(default_factory=dict)  # their options, likewise
+    left_out: list[str] = field(default_factory=list)  # the parts whose code has not changed
     _builds: dict[Spec, Build] = field(default_factory=dict)
 
     def builds(self, specs: Sequence[Spec]) -> list[Build]:
@@ -58,8 +61,10 @@ class Session:
 
     def subjects(self, builds: list[Build], baseline: Build | None = None) -> list[Subject]:
         plugin = self.options.plugin and self.options.plugin.absolute()
+        trains = any(check.needs in WITH_ACCELERATE for check in self.runner.checks)
+        accelerate = accelerate_folder(self.index).path if trains else None
         return [
-            Subject(b, *setting, plugin, bool(plugin), baseline)
+            Subject(b, *setting, plugin, bool(plugin), baseline, accelerate)
             for b, setting in product(builds, self.settings)
         ]
 
@@ -85,7 +90,11 @@ class Session:
                 )
         if self.own_family:
             families = [family for family in families if family == self.own_family]
-        checks = catalog.select(options.selection, families, all_own=not options.families)
+        # A choice of models leaves out what has no model.
+        is_open = not (named or options.plugin) or "all" in named
+        checks = catalog.select(
+            options.selection, families, all_own=not options.families, with_tokenizers=is_open
+        )
         if others := list(dict.fromkeys(check.family for check in checks if check.template)):
             blueprints = drafter.blueprints(others, self.own_file, self.runner.progress)
             self.unbuilt = {name: b.problem for name, b in blueprints.items() if b.problem}
@@ -101,6 +110,7 @@ class Session:
     def scope(self, subjects: list[SubjectResult]) -> Scope:
         scope = scope_of(subjects, self.options.selection)
         scope.unbuilt, scope.untried_options = self.unbuilt, self.untried
+        scope.unchanged_parts = self.left_out
         return scope
 
     def results(self, command: str, subjects: list[Subject]) -> Results:

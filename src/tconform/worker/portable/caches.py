@@ -79,8 +79,14 @@ def stored(cache: Any, layer: int, seen: int, newest: int) -> dict[str, Any]:
     return {name: x[:, :, :seen][:, :, -newest:].transpose(1, 2) for name, x in states.items()}
 
 
-def lengths_of(cache: Any, layers: int) -> list[int]:
-    return [int(cache.get_seq_length(layer)) for layer in range(layers)]
+def lengths_of(cache: Any, layers: int) -> list[Any]:
+    return [torch.as_tensor(cache.get_seq_length(layer)).tolist() for layer in range(layers)]
+
+
+def claims_of(cache: Any) -> dict[str, Any]:
+    """What else a cache says of itself."""
+    names = ("is_sliding", "is_compileable", "is_initialized", "max_cache_len")
+    return {"layers": len(cache), "flags": [getattr(cache, name) for name in names]}
 
 
 def copied_by(cache: Any, way: str) -> Any:

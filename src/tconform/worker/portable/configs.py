@@ -38,6 +38,11 @@ def after_a_trip(config: Any, trip: str) -> Any:
     kind = type(config)
     if trip == "dict":
         return kind.from_dict(config.to_dict())
+    if trip == "restated":  # a file may state anything that the class has, in JSON's own types
+        sets = {k: v for k in dir(kind) if isinstance(v := getattr(kind, k, None), set | tuple)}
+        return kind.from_dict(
+            config.to_dict() | {k: [*v, "own"] for k, v in sets.items() if k[0] != "_"}
+        )
     if trip == "json":
         return kind.from_dict(json.loads(config.to_json_string(use_diff=False)))
     if trip in {"deepcopy", "pickle"}:
