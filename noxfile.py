@@ -131,7 +131,6 @@ def history(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Time the commands, and compare with the targets: nox -s bench -- --repo ../transformers"""
-    install_group(session, "bench")
     tool(session, "bench")
 
 

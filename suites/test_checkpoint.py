@@ -120,21 +120,20 @@ def test_a_saved_model_loads_as_it_was(subject, case):
 
 
 @each(family=EVERY, weight=0.2)
-@each(family=OTHERS, options=VARIANTS, weight=0.05)
+@each(family=OTHERS, options=VARIANTS, weight=0.1)
 @given(case=checkpoints.shared_checkpoints())
 def test_the_same_files_give_the_same_results(subject, case):
     """Two builds that load the same config and weights give the same logits, inner states, losses
-    and gradients, also with masked and packed rows, and miss the same number of weights. This shows
-    maths that is wrong on every path."""
+    and gradients, and miss the same number of weights. So they do with masked and packed rows, the
+    caller's own cache and every argument that they take. This shows maths that is always wrong."""
     model = subject.from_checkpoint(case.model)
     model.require("keyword arguments")
     assert_logits("logits", model, case)
     assert_unchanged("unmatched weights", call(getattr, model.module, "unmatched", None))
-    for name, inputs in case.calls.items():
-        function = (
-            subject.outputs.gradients_of if name == "training" else subject.outputs.outputs_of
+    for name, (function, inputs) in case.calls.items():
+        compute = partial(
+            call, getattr(subject.outputs, function), model.module, **inputs, into="outputs"
         )
-        compute = partial(call, function, model.module, **inputs, into="outputs")
         assert_same_results(name, compute, model.module)
 
 

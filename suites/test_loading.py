@@ -10,7 +10,7 @@ from tconform.models.families import model_type
 from tconform.testing import EVERY, assert_same_results, call, each
 
 
-@each(family=EVERY, weight=2.5)
+@each(family=EVERY, weight=2)
 @given(case=loading.loadings())
 def test_any_files_load_and_save_the_same(subject, case):
     """`from_pretrained` gives the same dtypes, weights, ties, settings and outputs on both builds,
@@ -57,7 +57,11 @@ def test_any_config_means_the_same(subject, case):
     def values():
         config, keys = make()
         return {
-            "values": call(subject.configs.values_in, config, [*shown, "num_labels", "id2label"]),
+            "values": call(
+                subject.configs.values_in,
+                config,
+                [*shown, "num_labels", "id2label", "own_key", "pad_token_id"],
+            ),
             "likeness": call(subject.configs.likeness, config),
             "what it was given": call(repr, keys),
         }
@@ -90,7 +94,11 @@ def test_any_generation_config_means_the_same(subject, case):
             config = call(subject.configs.made_by, *route, into="config")
         config = travelled(subject, config, case)
         return {
-            "values": call(subject.configs.values_in, config, [*case.arguments, "bos_token_id"]),
+            "values": call(
+                subject.configs.values_in,
+                config,
+                [*case.arguments, "bos_token_id", "pad_token_id", "own_key"],
+            ),
             "likeness": call(subject.configs.likeness, config),
             "hashable": call(hash, config)
             == call(hash, call(subject.configs.after_a_trip, config, "deepcopy")),
@@ -109,3 +117,5 @@ def test_any_method_does_the_same(subject, case):
     model = subject.with_head(case.model, case.options["class"])
     method = partial(call, getattr(subject.methods, case.name), model, case.prompt.ids)
     assert_same_results(case.name, partial(method, **case.arguments))
+    then = (model, case.options["then"])
+    assert_same_results(f"then {then[1]}", partial(call, subject.methods.changed_by, *then))

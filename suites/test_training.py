@@ -54,7 +54,7 @@ def test_loss_and_gradients_equal_the_reference(subject, case):
 
 
 @each(family=EVERY, kind=["reentrant", "nonreentrant"], weight=0.6)
-@each(family=OTHERS, kind=["nonreentrant"], weight=0.1)
+@each(family=OTHERS, weight=0.1, kind=["either"])
 @given(case=training.checkpointed_steps())
 def test_checkpointing_changes_nothing(subject, case):
     """Recomputing activations gives the same loss and gradients, under dropout too (Chen et al.

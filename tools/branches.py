@@ -23,6 +23,11 @@ FILES = [
     "masking_utils.py",
     "modeling_attn_mask_utils.py",
     "modeling_rope_utils.py",
+    "modeling_utils.py",
+    "modeling_layers.py",
+    "configuration_utils.py",
+    "loss/loss_utils.py",
+    "generation/configuration_utils.py",
     "generation/utils.py",
     "generation/logits_process.py",
     "generation/stopping_criteria.py",
@@ -41,7 +46,7 @@ def main(profile: str) -> None:
     )
     for check in built_in_checks().values():
         if (
-            check.parameters["family"] in USUAL
+            check.id.family in USUAL
             and sampling.applies(check)
             and runs_in(check.needs, profile, "cpu")
         ):

@@ -31,7 +31,7 @@ def blueprint_model(
     return ModelSpec(
         model_type=blueprint.model_type,
         config=merged(blueprint.config, options),
-        options=tuple(options.get("text_config", options)),
+        options=tuple(k for k, v in options.get("text_config", options).items() if v != "-"),
         attention="eager" if from_checkpoint else d.fixed.get("attention") or d.in_turn(UNFIXED),
         seed=d.between(0, 99),
         weights=variant.weights if from_checkpoint else None,

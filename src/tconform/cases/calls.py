@@ -24,14 +24,15 @@ FORWARD: Menu = {
     "cached": (1, 2, 3),
     "labels": ("all", "some", "none"),
     "training": (True,),
+    "keyword": ("past_key_values", "by position"),
     "checkpointing": ({}, {"use_reentrant": True}, {"use_reentrant": False}),
 }
 FORWARD_KEYWORDS: Menu = {
     "use_cache": (False, True, None),
     "output_attentions": (True, False),
-    "output_hidden_states": (True, False, [0]),
+    "output_hidden_states": (True, False, [0], [-1], 1),
     "return_dict": (False, True, None),
-    "logits_to_keep": (1, 2, 99),
+    "logits_to_keep": (1, 2, 99, {"tensor": [0]}, {"tensor": [[0]]}),
     "is_causal": (False, True),
 }
 LOSS_KEYWORDS: Menu = {
@@ -74,7 +75,7 @@ def any_model(d: Draw, **pinned: Any) -> Description:
     changing = [kind for kind in FAMILIES[model.family].scalings if kind in {"dynamic", "longrope"}]
     if changing and d.one_in(6):
         model = with_scaling(d, model, d.pick(changing))
-    return replace(model, pad_token=d.sometimes(4, 0, 1))
+    return replace(model, pad_token=d.sometimes(3, 0, 1, VOCAB - 1))
 
 
 def any_prompt(d: Draw, model: Description, batch: int | None = None) -> Prompt:

@@ -45,20 +45,32 @@ class LateOption(Case, frozen=True, kw_only=True):
 class SharedFiles(Case, frozen=True, kw_only=True):
     takes_variations: ClassVar[bool] = False
 
+    group: Literal["passes", "arguments"]
+
     @property
-    def calls(self) -> dict[str, dict[str, Any]]:
-        """Return the arguments of each call that is compared between builds."""
+    def calls(self) -> dict[str, tuple[str, dict[str, Any]]]:
+        """Return the calls to compare, each as a function of worker/portable/outputs.py."""
         ids, slots = self.prompt.ids, torch.arange(self.prompt.length)
         real = torch.stack([(slots > 1) & (slots != 5) & (slots != 6), slots < 10])
         labels = ids.masked_fill(~(real & real.roll(1, 1)), IGNORED_LABEL)
-        positions = torch.stack([slots % 7, slots + 3])
-        inner = {"output_hidden_states": True, "output_attentions": True}
-        masked = {"input_ids": ids * real, "attention_mask": real.long(), "real": real}
+        if self.group == "passes":
+            inner = {"output_hidden_states": True, "output_attentions": True}
+            masked = {"input_ids": ids * real, "attention_mask": real.long(), "real": real}
+            return {
+                "a plain pass": ("outputs_of", {"input_ids": ids, "labels": ids, **inner}),
+                "masked rows": ("outputs_of", masked | {"labels": labels}),
+                "training": ("gradients_of", {"input_ids": ids, "labels": labels}),
+            }
+        packed = {"position_ids": torch.stack([slots % 7, slots + 30]), "use_cache": False}
         return {
-            "a plain pass": {"input_ids": ids, "labels": ids, **inner},
-            "masked rows": masked | {"labels": labels},
-            "packed rows": {"input_ids": ids, "position_ids": positions, "use_cache": False},
-            "training": {"input_ids": ids, "labels": labels},
+            "packed rows": ("outputs_of", {"input_ids": ids, **packed}),
+            "further arguments": ("with_all_it_takes", {"ids": ids}),
+            "an empty cache": ("over_own_cache", {"ids": ids, "knows_config": False}),
+            "a cache for its config": ("over_own_cache", {"ids": ids, "knows_config": True}),
+            "decoding": (
+                "decoded_twice",
+                {"ids": ids[:, :6], "mask": real[:, :6].long().cummax(1).values},
+            ),
         }
 
 
@@ -124,9 +136,8 @@ def shared_checkpoints(d: Draw) -> SharedFiles:
 
 
 def _with_long_rows(d: Draw, model: Model) -> SharedFiles:
-    return SharedFiles(
-        model=model, prompt=Prompt(tokens=tokens(d, model, 2, architectures.LONGEST))
-    )
+    prompt = Prompt(tokens=tokens(d, model, 2, architectures.LONGEST))
+    return SharedFiles(model=model, prompt=prompt, group=d.in_turn(("passes", "arguments")))
 
 
 @strategy

@@ -21,9 +21,10 @@ LABELS: Menu = {
 }
 
 FILES: Menu = {
-    "stored as": (*DTYPES[1:], "float64", "mixed"),
+    "stored as": (*DTYPES[1:], "float64", "mixed", "one float8_e4m3fn", "one int8", "one float16"),
     "files": ("sharded", "pickle", "sharded pickle"),
     "head": ("absent", "other", "same", "alone"),
+    "own class": (True,),
     "generation config": (
         {"max_new_tokens": 3, "eos_token_id": [2, 3]},
         {"do_sample": True, "temperature": 0.5, "own_key": 1},
@@ -38,7 +39,7 @@ ODD_FILES: Menu = {
     "renamed": (True,),
     "variant": ("fp16",),
     "subfolder": ("inner",),
-    "source": ("Path", "state_dict", "config object"),
+    "source": ("Path", "state_dict", "state_dict", "config object", "config path"),
     "default dtype": ("float64", "bfloat16"),
 }
 FILE_CONFIG: Menu = {
@@ -52,12 +53,24 @@ FILE_CONFIG: Menu = {
     "id2label": LABELS["id2label"],
     "attn_implementation": ("eager",),
     "gradient_checkpointing": (True,),
+    "transformers_weights": ("model.safetensors",),
+    "architectures": (["Other"],),
 }
-DTYPE_ARGUMENTS = ("auto", "auto", None, "bfloat16", *({"dtype": name} for name in DTYPES))
+DTYPE_ARGUMENTS = (
+    "auto",
+    "auto",
+    None,
+    "bfloat16",
+    {"": "float16"},
+    *({"dtype": name} for name in DTYPES),
+)
 LOADING: Menu = {
     "attn_implementation": ("eager", "sdpa", None),
     "use_safetensors": (True, False),
     "weights_only": (False,),
+    "disable_mmap": (True,),
+    "return_dict": (False,),
+    "output_attentions": (True,),
     "low_cpu_mem_usage": (False,),
     "tie_word_embeddings": (True, False),
     "vocab_size": (VOCAB + 2,),
@@ -77,6 +90,7 @@ SAVING: Menu = {
     "over an earlier save": ("sharded", "whole"),
     "cast first": ("bfloat16", "float32"),
     "untied first": (True,),
+    "laid out": ("by columns", "in one buffer"),
 }
 
 CONFIG_KEYS: Menu = LABELS | {
@@ -99,10 +113,24 @@ CONFIG_KEYS: Menu = LABELS | {
     "sliding_window": (None, 3),
     "use_sliding_window": (True, False),
     "max_window_layers": (0, 1),
-    "partial_rotary_factor": (1.0, 1),
+    "partial_rotary_factor": (1.0, 1, 0.5),
     "rope_theta": (50, 50.0),
     "rope_scaling": (None,),
-    "own_key": (None, "é", [1, 2], {"nested": {"a": 1}}, {"float": "inf"}, {"float": "nan"}, 0),
+    "own_key": (
+        None,
+        "é",
+        [1, 2],
+        {"nested": {"a": 1}},
+        {"float": "inf"},
+        {"float": "-inf"},
+        {"float": "nan"},
+        0,
+        {"tuple": [1, [2]]},
+        {"dtype": "float16"},
+    ),
+    "layer_types": (None, ["full_attention"], ["sliding_attention", "full_attention"]),
+    "max_length": (9,),
+    "architectures": (["Other"],),
     "name_or_path": ("somewhere",),
 }
 ROPE_KEYS: Menu = {
@@ -114,7 +142,7 @@ ROPE_KEYS: Menu = {
     "mscale": (0.7, 1, None),
     "mscale_all_dim": (1.3, 0),
     "truncate": (False,),
-    "partial_rotary_factor": (1.0,),
+    "partial_rotary_factor": (1.0, 0.5),
     "own_key": (1,),
 }
 ACTIVATIONS = (
@@ -123,7 +151,17 @@ ACTIVATIONS = (
     *("relu6", "sigmoid", "swish", "tanh", "hardswish"),
 )
 CONFIG_ROUTES = ("keywords", "from_dict", "file", "overrides", "update", "attributes", "text")
-CONFIG_TRIPS = ("saved", "dict", "json", "deepcopy", "pickle", "overridden", "restated")
+CONFIG_TRIPS = (
+    "saved",
+    "dict",
+    "json",
+    "deepcopy",
+    "pickle",
+    "overridden",
+    "restated",
+    "named file",
+    "with the unused",
+)
 SETTINGS = (
     COMMON
     | OCCASIONAL
@@ -132,7 +170,9 @@ SETTINGS = (
     | {
         "do_sample": (True, False),
         "num_beams": (1, 2),
-        "own_key": (1, None),
+        "own_key": (1, None, {"dtype": "float16"}, {"tuple": [1, 2]}),
+        "compile_config": ({"fullgraph": False},),
+        "num_assistant_tokens": (2,),
         "cache_config": ({"nbits": 4},),
         "prompt_lookup_num_tokens": (3,),
         "stop_strings": ("a", ["a", "b"]),
@@ -150,13 +190,30 @@ METHODS: dict[str, Menu] = {
     },
     "swapping_parts": {"part": ("output_embeddings", "decoder"), "then_tie": (True,)},
     "describing": {"frozen": (True,), "dtype": ("bfloat16", "float64")},
-    "starting_anew": {"dtype": ("bfloat16", None), "stated_in": ("config",), "again": (True,)},
+    "starting_anew": {
+        "dtype": ("bfloat16", None),
+        "stated_in": ("config", "text", "torch_dtype"),
+        "again": (True,),
+    },
     "sharing_a_config": {"first": ("sdpa", None), "second": ("eager", None)},
     "own_attention": {"switched": (True,), "masked": (True,)},
     "own_loss": {"by": ("loss_type",)},
     "checkpointing": {"reentrant": (True, False), "frozen": (True,), "then_off": (True,)},
     "serialising": {"after": ("hidden states", "generate"), "by": ("pickle", "torch.save")},
-    "handling_outputs": {"with_labels": (True,), "by": ("pickle", "deepcopy", "pytree")},
+    "handling_outputs": {
+        "with_labels": (True,),
+        "by": ("pickle", "deepcopy", "pytree", "from a dict"),
+    },
+    "extending": {
+        "biased": (True,),
+        "extra": ("empty", "shared", "view", "integers", "Parameter"),
+        "declared": (
+            "_keep_in_fp32_modules_strict",
+            "_keep_in_fp32_modules",
+            "_keys_to_ignore_on_save",
+        ),
+        "registered": (True,),
+    },
     "narrowing": {"dtype": ("float16", "float64"), "by": ("autocast",)},
 }
 
@@ -193,6 +250,7 @@ def configurings(d: Draw) -> Call:
         keys["hidden_act" if model.rotary else "activation_function"] = d.pick(ACTIVATIONS)
     if model.rotary and d.one_in(2):
         keys[d.pick(("rope_scaling", "rope_parameters"))] = _any_rope(d, model)
+        keys |= d.some({"rope_theta": (50.0,), "original_max_position_embeddings": (6,)}, 3)
     steps = [(d.pick(CONFIG_TRIPS), None) for _ in range(d.between(0, 2))]
     route = d.in_turn(CONFIG_ROUTES)
     return Call(model=model, prompt=_row(d, model), name=route, config=keys, steps=tuple(steps))
@@ -230,20 +288,27 @@ def method_calls(d: Draw) -> Call:
     certain = dict.fromkeys(
         ["attention_dropout", "residual_dropout", "layer_dropout", "router_jitter"], 0.0
     )
-    name, model = d.in_turn([*METHODS, "resizing"]), any_model(d, tied=d.one_in(2), **certain)
+    name, model = (
+        d.in_turn([*METHODS, "resizing", "resizing", "extending"]),
+        any_model(d, tied=d.one_in(2), **certain),
+    )
     return Call(
         model=model,
         prompt=_row(d, model),
         name=name,
         arguments=d.some(METHODS[name], 2),
-        options={"class": d.pick(CLASSES)},
+        options={
+            "class": d.pick(CLASSES),
+            "then": d.pick(("post_init", "init_weights", "tie_weights", "saving")),
+        },
     )
 
 
 @strategy
 def head_calls(d: Draw) -> Call:
     model = replace(tiny_model(d), pad_token=d.pick((0, 0, 0, 1, None)))
-    config = d.some({key: LABELS[key] for key in ("num_labels", "problem_type")}, 3)
+    config = d.some({key: LABELS[key] for key in ("num_labels", "problem_type")}, 2)
+    config |= d.some({"classifier_dropout": (0.5, 0.0)}, 6)
     if config.get("num_labels") == 1:  # which means regression
         config.pop("problem_type", None)
     return Call(
@@ -253,6 +318,10 @@ def head_calls(d: Draw) -> Call:
         arguments=d.some(
             {"return_dict": (False,), "num_items_in_batch": (5,), "use_cache": (False,)}, 6
         ),
-        options={"labels": d.pick(("classes", "classes", "int32", "column", "numbers", "ignored"))},
+        options={
+            "labels": d.pick(
+                ("classes", "classes", "int32", "column", "numbers", "numbers", "ignored")
+            )
+        },
         config=config,
     )

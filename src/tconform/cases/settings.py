@@ -57,7 +57,10 @@ MODES: dict[str, tuple[Menu, Menu]] = {
     ),
     "beam_sample": ({"num_beams": (2, 3), "do_sample": (True,)}, BEAMS | SAMPLING),
     "assisted": ({}, DRAFTING),
-    "assisted_sample": ({"do_sample": (True,)}, DRAFTING | {"temperature": (0.5,), "top_k": (3,)}),
+    "assisted_sample": (
+        {"do_sample": (True,)},
+        DRAFTING | SAMPLING | {"num_return_sequences": (1,), "assistant_ensemble_weight": (0.5,)},
+    ),
     "lookup": (
         {"prompt_lookup_num_tokens": (1, 3, 10)},
         {"max_matching_ngram_size": (1, 3), "do_sample": (False, False, True)},
@@ -108,7 +111,7 @@ OPTIONS: Menu = {
     "given": ("inputs", "embeddings", "ids and embeddings", "nothing", "ids and no mask"),
     "positions": (0, 2),
     "cache": ("dynamic", "trimmed", "static"),
-    "processor": ("own", "temperature", "prefix"),
+    "processor": ("own", "temperature", "prefix", "in a plain list"),
     "criterion": ("length", "by row"),
     "streamer": (True,),
     "afterwards": ("again", "longer", "continued", "continued"),

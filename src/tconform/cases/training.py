@@ -78,7 +78,7 @@ def _plain_step(d: Draw) -> Step:
         (*(t if noise.random() < 0.7 else IGNORED_LABEL for t in row[:-1]), row[-1])
         for row in prompt.tokens
     )
-    reentrant = d.fixed["kind"] == "reentrant" if "kind" in d.fixed else None
+    reentrant = d.in_turn((False, True)) if "kind" in d.fixed else None
     return Step(model=model, prompt=prompt, labels=labels, reentrant=reentrant)
 
 

@@ -15,7 +15,8 @@ EXAMPLES = """examples:
   tconform matrix 4.42 4.43                 what changed between two releases?
   tconform matrix 4.42..4.46 -k sink        one topic over a range of minors
   tconform gate ../transformers             does my checkout break anything?
-  tconform gate 5.0 --baseline 4.57         is this upgrade safe?
+  tconform gate 5.0 --baseline 4.57 --model path/to/checkpoint
+                                            does my model say the same after this upgrade?
   tconform bisect --good 4.42 --bad 4.44 -k "sink and qwen2" --repo ../transformers
   tconform repro latest -k "assisted and llama" -o bug.py
 
@@ -111,6 +112,7 @@ def parser() -> Parser:
 
     checks = command("checks", "list the checks")
     checks.add_argument("--markdown", action="store_true", help="as a page, with their promises")
+    checks.add_argument("--uses", action="store_true", help="list the features for --uses instead")
     _add_selection(checks)
 
     conformance = command("conformance", "run the suites under plain pytest, beside one build")
@@ -155,6 +157,12 @@ def _add_reporting(command: Parser, profile: str) -> None:
         "--no-explain", action="store_true", help="no shrinking, reproducers or suspects"
     )
     add_running(command, profile)
+    add = command.add_argument
+    add("--model", type=_not_empty, metavar="PATH", help="your own checkpoint, or its Hub id")
+    add("--prompts", type=_file, metavar="FILE", help="for --model: lines of text, or JSON Lines")
+    add("--trust-remote-code", action="store_true", help="run the code that --model comes with")
+    add("--memory", type=_gibibytes, metavar="GIB", help="for --model; default: what is free")
+    add("--uses", action="append", metavar="LIST", help="only these features can block")
 
 
 def add_running(command: Parser, profile: str) -> None:
@@ -237,6 +245,12 @@ def positive(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) <= 86400:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 86400")
     return int(text)
+
+
+def _gibibytes(text: str) -> float:
+    if not re.fullmatch(r"\d{0,6}\.?\d{1,9}", text) or not float(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of GiB above 0")
+    return float(text)
 
 
 def _not_empty(text: str) -> str:

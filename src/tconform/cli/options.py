@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tconform.builds.index import Index
 from tconform.builds.specs import package_in, version_in
 from tconform.render import folder, terminal
+from tconform.results import uses
 from tconform.running.process import interrupt
 from tconform.support.paths import user_path
 from tconform.support.settings import Settings, as_list, settings_in
@@ -46,6 +47,10 @@ def _run_options(arguments: Namespace) -> RunOptions:
     settings = _settings(arguments)
     if settings.k and not arguments.k:
         terminal.say(f"Using k = {settings.k!r} from [tool.tconform] in pyproject.toml.")
+    takes_a_model = "model" in arguments and not (
+        arguments.config or getattr(arguments, "script", None)
+    )
+    model = getattr(arguments, "model", None) or (settings.model if takes_a_model else None)
     return RunOptions(
         selection=(arguments.k or settings.k or "").strip() or None,
         families=tuple(arguments.family or as_list(settings.family)),
@@ -56,7 +61,13 @@ def _run_options(arguments: Namespace) -> RunOptions:
         dtypes=tuple(arguments.dtype or ["float32"]),
         plugin=arguments.plugin or (Path(settings.plugin) if settings.plugin else None),
         extras=tuple(arguments.extras or as_list(settings.with_)),
-        config=arguments.config or settings.config,
+        config=arguments.config or (None if model else settings.config),
+        model=model,
+        prompts=getattr(arguments, "prompts", None)
+        or (user_path(settings.prompts) if settings.prompts and model else None),
+        trusts_remote_code=getattr(arguments, "trust_remote_code", False),
+        memory=getattr(arguments, "memory", None),
+        uses=uses.named(getattr(arguments, "uses", None) or as_list(settings.uses)),
         wheelhouse=arguments.wheelhouse,
         jobs=arguments.jobs,
         time_limit=arguments.time_limit,
@@ -69,7 +80,11 @@ def _settings(arguments: Namespace) -> Settings:
     settings = settings_in(Path.cwd())
     if getattr(arguments, "script", None):
         return replace(settings, k=None)
-    narrowing = [key for key in ("k", "family", "config", "plugin") if getattr(settings, key)]
+    narrowing = [
+        key
+        for key in ("k", "family", "config", "plugin", "model", "uses")
+        if getattr(settings, key)
+    ]
     gates_a_tree = "candidate" in arguments and not version_in(arguments.candidate)
     if narrowing and gates_a_tree and package_in(Path.cwd()):
         terminal.say(

@@ -15,6 +15,7 @@ from tconform.builds.wheelhouse import fill
 from tconform.cli.options import suites_of
 from tconform.models.families import OTHER, USUAL, expanded
 from tconform.render import markdown, terminal
+from tconform.results import uses
 from tconform.running.catalog import Catalog
 from tconform.support.cache import cache_folder
 from tconform.support.errors import Unusable
@@ -40,10 +41,15 @@ DOWNLOADED = {
 
 
 def checks(arguments: Namespace) -> int:
+    if arguments.uses:
+        terminal.say("\n".join(f"{name:21}{one.about}" for name, one in uses.features().items()))
+        return 0
     # Which other architectures there are depends on the builds, so one name stands for them all.
     named = arguments.family or []
     families = expanded(named or USUAL, [OTHER])
-    listed = Catalog(suites=suites_of(arguments)).select(arguments.k, families, all_own=not named)
+    listed = Catalog(suites=suites_of(arguments)).select(
+        arguments.k, families, all_own=not named, with_tokenizers=not named or "all" in named
+    )
     if arguments.markdown:
         terminal.say(markdown.invariants([(check.id, check.promise) for check in listed]))
     else:

@@ -48,10 +48,15 @@ def gate(arguments: Namespace) -> int:
     for entry in stale:
         terminal.say(f"Stale in {arguments.accept}, since it accepts nothing here: {entry.reason}")
     if entries := [accept.entry_text(cause) for cause in results.causes if cause.blocking]:
-        terminal.say(
-            "\nIf these changes are intended, put this in a file and pass --accept FILE:\n"
-        )
-        terminal.say("\n".join(entries))
+        if results.scope and results.scope.model:
+            terminal.say(
+                f"To accept changes, copy their entries from {arguments.out / folder.ENTRIES}."
+            )
+        else:
+            terminal.say(
+                "\nIf these changes are intended, put this in a file and pass --accept FILE:\n"
+            )
+            terminal.say("\n".join(entries))
     return _unless_it_proves_nothing(results, int(blocks(results)))
 
 

@@ -32,8 +32,12 @@ class Investigation:
     good: Worker | None
     issue: str | None = None  # with no good build, this keeps shrinking from another known issue
 
-    def explain(self) -> Explanation:
-        found, check = self.found, self._check
+    def needed_traits(self) -> frozenset[str]:
+        return traits(self._case(self._shrunk()[0]))
+
+    def _shrunk(self) -> tuple[str, str]:
+        """Return the simplest case found that shows the failure, and the comparison that fails."""
+        found = self.found
         comparisons: dict[str, str] = {}
 
         def shows(choices: str) -> bool:
@@ -42,8 +46,13 @@ class Investigation:
             return choices in comparisons
 
         original = self.cases.nth(found.check, found.number).choices
-        text = sampling.shrink(check, original, shows, 0 if found.now.is_hang else SHRINK_ATTEMPTS)
-        case, comparison = self._case(text), comparisons.get(text, found.comparison)
+        attempts = 0 if found.now.is_hang else SHRINK_ATTEMPTS
+        text = sampling.shrink(self._check, original, shows, attempts)
+        return text, comparisons.get(text, found.comparison)
+
+    def explain(self) -> Explanation:
+        found, check, (text, comparison) = self.found, self._check, self._shrunk()
+        case = self._case(text)
         on_good = self.good.observe(found.check, text, comparison) if self.good else None
         on_bad = (
             Observed(CaseResult([], found.now))

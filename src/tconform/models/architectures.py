@@ -42,11 +42,13 @@ def tiny_size(key: str, size: int) -> int | None:
     return next((tiny for pattern, tiny in sizes["rules"] if re.fullmatch(pattern, key)), None)
 
 
-def other_value(key: str, value: Any) -> dict[str, Any] | None:
-    """Return the keys that give this option another value, if the table has one."""
-    for entry in _table("options")["options"]:
+def other_value(table: str, key: str, value: Any) -> dict[str, Any] | None:
+    """Return the keys that give this option another value, if this table of options has one."""
+    for entry in _table("options")[table]:
         if re.fullmatch(entry["key"], key) and value in entry.get("from", [value]):
-            return {key: None if entry["to"] == "null" else entry["to"], **entry.get("with", {})}
+            other = None if entry.get("to") == "null" else entry.get("to")
+            change: dict[str, Any] = entry.get("sets") or {key: other, **entry.get("with", {})}
+            return change if change.get(key, "unset") != value else None
     return None
 
 

@@ -4,7 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-VARIANTS = ("defaults", "options_1", "options_2", "options_3")
+MIXES = ("options_1", "options_2", "options_3")
+VARIANTS = ("defaults", *MIXES, "odd_sizes", "switched_off")
 VOCAB = 64
 ORDINARY_TOKENS = 48  # ids from here on are the special ones, which no prompt holds
 

@@ -21,6 +21,7 @@ Event = Literal[
     "reloaded",
     "reassigned",
     "cast_back",
+    "laid_out_by_columns",
     "resized_back",
     "tied_again",
     "grown",

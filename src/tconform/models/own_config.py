@@ -42,7 +42,10 @@ class OwnModel:
 
 
 def own_model(place: str) -> OwnModel:
-    whole = fetch(place)
+    return of_config(fetch(place), place)
+
+
+def of_config(whole: dict[str, Any], place: str) -> OwnModel:
     text = _text_part(whole, place)
     if text["model_type"] in map(model_type, FAMILIES):
         shrunk = shrink(whole, place)
@@ -69,13 +72,14 @@ def _text_part(whole: dict[str, Any], name: str) -> dict[str, Any]:
     return config
 
 
+def is_a_hub_id(place: str) -> bool:
+    is_a_name = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", place) and not place.endswith(".json")
+    return bool(is_a_name) and not user_path(place).exists()
+
+
 def fetch(place: str) -> dict[str, Any]:
     path = user_path(place)
-    if (
-        not path.exists()
-        and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", place)
-        and path.suffix != ".json"
-    ):
+    if is_a_hub_id(place):
         path = _from_hub(place)
     path = path / "config.json" if path.is_dir() else path
     if not path.is_file():
@@ -111,7 +115,7 @@ def _from_hub(name: str) -> Path:
     try:
         return Path(hf_hub_download(name, "config.json"))
     except Exception as problem:  # noqa: BLE001 - it raises its HTTP library's errors too
-        reason = " ".join(str(problem).split())[:200]
+        reason = " ".join(str(problem).split())
         raise Unusable(
             f"{name} is no path, and its config could not be fetched: {reason}"
         ) from None

@@ -41,7 +41,11 @@ def verdict(headline: str, results: Results) -> str:
         scope.unchanged_parts
     )
     families = listed(scope.families, 12) if scope.families else "no model"
-    lines = [headline, f"Covers {families} {settings}: {'; '.join(parts)}."]
+    lines = [headline, *filter(None, [scope.model])]
+    if scope.checks or not scope.model:
+        lines.append(f"Covers {families} {settings}: {'; '.join(parts)}.")
+    if scope.uses:
+        lines.append(f"Blocks only for greedy decoding and for {', '.join(scope.uses)}.")
     if swapped := sorted({s for side in results.subjects for s in side.environment.substitutions}):
         lines.append(f"Ran with {listed(swapped)}.")
     if scope.unbuilt:
@@ -64,12 +68,18 @@ def heading(cause: Cause) -> str:
     """Say what kind of change it is: `regressed (pass -> crash)`."""
     example = cause.example
     note = ", accepted" if cause.accepted else ", not confirmed" if cause.unconfirmed else ""
+    note += f", only with {cause.unused}" * bool(cause.unused)
     statuses = (
         "other values"
         if cause.kind == "differs"
         else f"{example.was.status} -> {example.now.status}"
     )
     return f"{cause.kind} ({statuses}{note})"
+
+
+def evidence(cause: Cause) -> list[str]:
+    """Say what the user's own checkpoint gave on each side, and how to get the old one back."""
+    return [*cause.shown, *[f"To keep the old behaviour: {cause.remedy}"] * bool(cause.remedy)]
 
 
 def symptom(cause: Cause) -> str:
@@ -86,7 +96,7 @@ def said(outcome: Outcome) -> str:
 
 
 def families(cause: Cause) -> str:
-    return ", ".join(sorted({parse_id(check).family for check in cause.checks}))
+    return listed(sorted({parse_id(check).family for check in cause.checks}), 9)
 
 
 def status_counts(subject: SubjectResult) -> Counter[str]:

@@ -1,16 +1,19 @@
 """Write a run's reports, touching no file that tconform did not write."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
 from tconform.render import common, html, junit, markdown
+from tconform.results import accept
 from tconform.results.schema import SIGNATURE, Results
 from tconform.support.errors import Unusable
 from tconform.support.files import write_whole
 
 NAMES = ("results.json", "index.html", "summary.md", "junit.xml")
+ENTRIES = "accept-entries.toml"
 
 
 def check_writable(folder: Path) -> None:
@@ -27,9 +30,9 @@ def check_ours(file: Path) -> None:
         raise Unusable(f"{file} was not written by tconform, so it will not be replaced")
 
 
-def withdraw(folder: Path) -> None:
+def withdraw(folder: Path, names: Sequence[str] = (*NAMES, ENTRIES)) -> None:
     """Delete an earlier run's reports."""
-    for file in (folder / name for name in NAMES):
+    for file in (folder / name for name in names):
         if file.is_file() and _is_ours(file):
             file.unlink()
 
@@ -48,6 +51,13 @@ def write(results: Results, folder: Path) -> None:
         junit.junit(results),
     )
     files = dict(zip(NAMES, contents, strict=True))
+    if entries := [
+        accept.entry_text(c) for c in results.causes if c.blocking and results.command == "gate"
+    ]:
+        files[ENTRIES] = "\n".join(
+            [f"# {SIGNATURE}, which replaces it at the next run.\n", *entries]
+        ).encode()
+    withdraw(folder, [ENTRIES])
     for explanation in results.explanations:
         if explanation.reproducer:
             files[common.reproducer_name(explanation)] = explanation.reproducer.encode()

@@ -54,6 +54,7 @@ def _data(results: Results) -> dict[str, Any]:
                 "accepted": cause.accepted,
                 "checks": cause.checks,
                 "families": common.families(cause),
+                "evidence": "\n".join(common.evidence(cause)),
                 "symptom": common.symptom(cause),
                 "explanation": _explanation(cause.explanation),
             }

@@ -114,6 +114,8 @@ def _cause(cause: Cause) -> str:
     line = f"- **{common.heading(cause)}**: {_text(cause.title)} ({_text(extent)})"
     if cause.accepted:
         line += f"\n  - Reason: {_text(cause.accepted)}"
+    if cause.shown:
+        return f"{line}\n\n{_fenced(chr(10).join(common.evidence(cause)))}"
     if cause.blocking:
         line += f"\n  - {code(cause.example.check)}: {code(common.symptom(cause))}"
     if cause.explanation and cause.explanation.suspects:

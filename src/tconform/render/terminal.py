@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import groupby
@@ -55,14 +56,17 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
 
 
 def show(results: Results, out: Path) -> None:
-    for step, causes in groupby(results.causes, lambda cause: cause.step):
+    has_a_model = bool(results.scope and results.scope.model)
+    for step in dict.fromkeys(cause.step for cause in results.causes):
         say(step, "bold")
-        _show_causes(list(causes), out)
+        causes = [cause for cause in results.causes if cause.step == step]
+        _show_with_a_model(causes) if has_a_model else _show_causes(causes, out)
+        _show_unused([cause for cause in causes if cause.unused])
         say()
-    if results.subjects:
+    if results.subjects and not has_a_model:
         _show_table(results.subjects)
-    if len(results.subjects) == 1 or (results.subjects and results.command == "gate"):
-        _show_standing_faults(results)
+        if len(results.subjects) == 1 or results.command == "gate":
+            _show_standing_faults(results)
     for subject in results.subjects:
         _show_warnings(subject)
     say(f"\nReport: {out / 'index.html'}")
@@ -95,13 +99,34 @@ def _show_causes(causes: list[Cause], out: Path) -> None:
                 show_explanation(cause.explanation, " " * 6)
                 if cause.explanation.reproducer:
                     say(f"      Reproducer: {out / common.reproducer_name(cause.explanation)}")
-    quiet = [c for c in causes if not (c.blocking or c.accepted or c.unconfirmed)]
+    quiet = [c for c in causes if not (c.blocking or c.accepted or c.unconfirmed or c.unused)]
     for kind, group in groupby(quiet, lambda cause: cause.kind):
         alike = list(group)
         for cause in alike[:MOST_LISTED]:
             _show_line(cause)
         if alike[MOST_LISTED:]:
             say(f"  and {len(alike) - MOST_LISTED} more {kind}, in the report")
+
+
+def _show_with_a_model(causes: list[Cause]) -> None:
+    """Show what changes for the user's own checkpoint in full, and the tiny models' in brief."""
+    for cause in (cause for cause in causes if cause.shown and not cause.unused):
+        say(f"  {cause.title}" + " (not blocking)" * (not cause.blocking), COLOURS.get(cause.kind))
+        for line in common.evidence(cause):
+            say(f"      {line}")
+    tiny = [c for c in causes if not c.shown and (c.blocking or c.kind == "fixed")]
+    if tiny:
+        say("  In tiny models of its config; `--uses` says which of these can touch you:")
+    for cause in tiny[:MOST_LISTED]:
+        say(f"    {cause.kind}: {cause.title}", COLOURS.get(cause.kind))
+    if tiny[MOST_LISTED:]:
+        say(f"    and {len(tiny) - MOST_LISTED} more, in the report")
+
+
+def _show_unused(causes: list[Cause]) -> None:
+    if counts := Counter(cause.unused for cause in causes):
+        each = ", ".join(f"{count} with {feature}" for feature, count in counts.most_common())
+        say(f"  Outside the features that you use, and in the report: {each}.")
 
 
 def _show_line(cause: Cause) -> None:
@@ -124,8 +149,10 @@ def _show_standing_faults(results: Results) -> None:
     issues = common.issue_counts(results.subjects[-1])
     if standing := [title for title in issues if title not in changed]:
         say("\nKnown faults that both have:" if results.command == "gate" else "\nKnown faults:")
-    for title in standing:
+    for title in standing[: 3 * MOST_LISTED]:
         say(f"  {title} [{results.issues[title].kind}; {common.counted(issues[title], 'check')}]")
+    if rest := standing[3 * MOST_LISTED :]:
+        say(f"  and {len(rest)} more, in the report")
 
 
 def _show_warnings(subject: SubjectResult) -> None:

@@ -134,7 +134,13 @@ def _without_echoes(causes: list[Cause]) -> list[Cause]:
     """Fold into a regression what it did to comparisons that were failing already."""
     kept: dict[object, Cause] = {}
     for cause in causes:
-        fails_so = (cause.title, cause.example.now.status, cause.accepted, cause.unconfirmed)
+        fails_so = (
+            cause.title,
+            cause.example.now.status,
+            cause.accepted,
+            cause.unconfirmed,
+            cause.unused,
+        )
         regression = kept.get(("regressed", *fails_so)) if cause.kind == "changed" else None
         if regression is None:
             kept[(cause.kind, *fails_so) if cause.kind == "regressed" else id(cause)] = cause

@@ -147,6 +147,9 @@ class Cause(Between, kw_only=True):
     known: bool = False  # the title is that of an issue in the ledger
     accepted: str | None = None  # the reason given in an accept file
     unconfirmed: bool = False  # a fresh process did not show it
+    unused: str | None = None  # a feature that it needs, and that --uses leaves out
+    shown: list[str] = []  # for the user's own checkpoint: what it gave on each side
+    remedy: str | None = None  # and the line that brought back the old behaviour
     explanation: Explanation | None = None
 
 
@@ -209,6 +212,8 @@ class Scope(Struct, kw_only=True):
     # For each architecture, the options with which no tiny model could be made, and why.
     untried_options: dict[str, dict[str, str]] = {}
     unchanged_parts: list[str] = []  # the suites that a gate left out, since their code is the same
+    uses: list[str] = []  # the only features whose findings block; none for all
+    model: str | None = None  # how the user's own checkpoint was compared
     unchecked: list[str] = []  # the candidate's changed files in which no changed code ran
 
 

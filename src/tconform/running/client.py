@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from tconform.models.blueprint import Blueprint
+from tconform.results.behaviour import Behaviour
 from tconform.results.outcomes import ENDING, CaseResult, Outcome, Reason
 from tconform.results.schema import Function
 from tconform.running.catalog import Catalog
@@ -16,6 +17,8 @@ from tconform.running.protocol import (
     Draft,
     Drafted,
     Ended,
+    Examine,
+    Examined,
     Families,
     Listed,
     ListFamilies,
@@ -121,6 +124,13 @@ class Worker:
         assert isinstance(reply, Drafted)
         return reply.blueprint
 
+    def examine(self, request: Examine) -> Behaviour:
+        limit = self._launch.checkpoint_limit
+        reply = self._ask(request, f"could not run {request.folder}", limit)
+        self.renew()  # which frees the model, and forgets any code that came with it
+        assert isinstance(reply, Examined)
+        return reply.behaviour
+
     def _equip_for(self, check: Listed) -> None:
         """transformers takes other paths once it finds accelerate, so only some checks get that."""
         folder = self._whole_launch.accelerate if check.needs in WITH_ACCELERATE else None
@@ -128,10 +138,10 @@ class Worker:
             self.close()
             self._launch = msgspec.structs.replace(self._launch, accelerate=folder)
 
-    def _ask(self, request: Request, failure: str) -> Reply:
+    def _ask(self, request: Request, failure: str, limit: int = 0) -> Reply:
         try:
             self._send(request)
-            return self._receive(self._launch.start_limit)
+            return self._receive(limit or self._launch.start_limit)
         except _Lost as loss:
             raise Unusable(f"{self.subject.build.name} {failure}: the process {loss}") from None
 

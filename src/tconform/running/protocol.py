@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from tconform.models.blueprint import Blueprint
 from tconform.models.description import OwnConfig
+from tconform.results.behaviour import Behaviour, Prompt, Settings
 from tconform.results.outcomes import CaseResult, Outcome
 from tconform.results.schema import Contrast, Function
 from tconform.support.profiles import Need, case_count
@@ -51,6 +52,10 @@ class Launch(Message, frozen=True):
 
     def limit_for(self, check: Listed) -> int:
         return self.time_limit * (15 if check.needs in {"compiler", "processes"} else 1)
+
+    @property
+    def checkpoint_limit(self) -> int:
+        return 180 * self.time_limit
 
     @property
     def start_limit(self) -> int:
@@ -108,6 +113,22 @@ class Draft(Message, frozen=True):
     own_file: str | None  # the user's config, to start from in place of the defaults
 
 
+class Examine(Message, frozen=True):
+    """Run the user's model, or with no `rows` its tokenizer. Answered by Examined."""
+
+    folder: str
+    prompts: list[Prompt]
+    rows: list[list[int]] | None = None  # the ids to give the model
+    stated: Settings = {}  # arguments that are not left out
+    layers: int | None = None  # run only the first so many
+    trusts_remote_code: bool = False
+    generates: bool = True
+
+
+class Examined(Message, frozen=True):
+    behaviour: Behaviour
+
+
 class Renew(Message, frozen=True):
     """Go on in a process that has run no case. Answered by Ended."""
 
@@ -158,5 +179,5 @@ class Ended(Message, frozen=True):
     exit_code: int  # negative for a signal
 
 
-Request = Run | Observe | Trace | ListFamilies | Draft | Renew
-Reply = Ready | Ran | Observed | Received | Families | Drafted | Ended
+Request = Run | Observe | Trace | ListFamilies | Draft | Examine | Renew
+Reply = Ready | Ran | Observed | Received | Families | Drafted | Examined | Ended

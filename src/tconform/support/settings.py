@@ -19,6 +19,9 @@ class Settings(Struct, forbid_unknown_fields=True):
     family: list[str] | str | None = None
     k: str | None = None
     config: str | None = None
+    model: str | None = None
+    prompts: str | None = None
+    uses: list[str] | str | None = None
     suite: list[str] | str | None = None
 
 

@@ -42,7 +42,8 @@ def forward(model: LiveModel, case: Call) -> Traced:
     module.eval(into="model")
     if kind := options.get("cache"):
         cache = _filled_cache(model, kind, prompt.columns(0, cached), width)
-        inputs[models.cache_keyword(unwrap(module))] = cache
+        is_old = options.get("keyword") == "past_key_values"
+        inputs["past_key_values" if is_old else models.cache_keyword(unwrap(module))] = cache
     match options.get("mask"):
         case "left out":
             inputs.pop("attention_mask", None)
@@ -55,9 +56,9 @@ def forward(model: LiveModel, case: Call) -> Traced:
         module.gradient_checkpointing_enable(*filter(None, [options["checkpointing"]]))
     module.train("training" in options, into="model")
     inputs |= materialised(case.arguments)
-    return call(
-        outputs.whatever_it_gives, module, prompt.real[:, cached:], **inputs, into="results"
-    )
+    leading = ["input_ids", "attention_mask"] * (options.get("keyword") == "by position")
+    given = (module, prompt.real[:, cached:], *(inputs.pop(name, None) for name in leading))
+    return call(outputs.whatever_it_gives, *given, **inputs, into="results")
 
 
 def _filled_cache(model: LiveModel, kind: Any, held: Prompt, capacity: int) -> Traced | None:

@@ -6,11 +6,11 @@ import torch
 
 from tconform.cases.calls import Call
 from tconform.models.config import config_for
-from tconform.models.families import model_type
+from tconform.models.families import FAMILIES, model_type
 from tconform.testing.traced import Traced, call
 from tconform.testing.truth import Reference
 from tconform.worker.calls import materialised
-from tconform.worker.portable import generation, loading, models
+from tconform.worker.portable import generation, life, loading, models
 
 HEAD = "lm_head.weight"
 
@@ -47,6 +47,8 @@ class Files:
         )
         if options.get("source") in {"state_dict", "config object"}:
             arguments["config"] = call(models.config_from_file, self.config, into="config")
+        if options.get("source") == "config path":
+            arguments["config"] = call(str, self.path / options.get("subfolder", ""), into="name")
         if options.get("source") == "state_dict":
             source, arguments["state_dict"] = None, self.weights
         if "renamed" in options:
@@ -57,7 +59,11 @@ class Files:
             )
         if "default dtype" in options:
             arguments["default_dtype"] = options["default dtype"]
-        return call(loading.load_as, self.case.name, source, **arguments, into="model")
+        name = self.case.name
+        if "own class" in options or "state_dict" in arguments:
+            name = name.replace("AutoModelFor", "For").replace("Auto", "")
+            name = FAMILIES[self.case.model.family].classes + name
+        return call(loading.load_as, name, source, **arguments, into="model")
 
     def facts(self, model: Traced) -> Traced:
         return call(loading.facts_of, model, self.weights, self.case.prompt.ids, into="facts")
@@ -72,6 +78,10 @@ class Files:
             model.to(getattr(torch, dtype), into="model")
         if options.pop("untied first", None):
             call(loading.untie, model)
+        if layout := options.pop("laid out", None):
+            call(
+                life.laid_out_by_columns if layout == "by columns" else loading.in_one_buffer, model
+            )
         if "state_dict" in options:
             options["state_dict"] = model.state_dict(into="state")
         return call(loading.saved_in, folder, model, **options, into="saved")

@@ -19,6 +19,8 @@ from tconform.running.catalog import imported
 from tconform.running.protocol import (
     Draft,
     Drafted,
+    Examine,
+    Examined,
     Families,
     Launch,
     Listed,
@@ -37,7 +39,7 @@ from tconform.testing import sampling
 from tconform.testing.record import Record
 from tconform.testing.run import new_record, run_case
 from tconform.testing.script import Refusal, Script
-from tconform.worker import reach
+from tconform.worker import examining, reach
 from tconform.worker.drafting import draft
 from tconform.worker.features import PROBES, forget_answers, probe_of
 from tconform.worker.observing import activations, attention, functions, reproducer
@@ -82,6 +84,11 @@ class Service:
                 blueprint = draft.draft(request.model_type, request.seed, request.own_file)
                 signal.alarm(0)
                 yield Drafted(blueprint)
+            case Examine():
+                signal.alarm(self.launch.checkpoint_limit)
+                behaviour = examining.behaviour(request, self.launch.device)
+                signal.alarm(0)
+                yield Examined(behaviour)
             case Renew():
                 self.spent = True
         self._find_new_functions()

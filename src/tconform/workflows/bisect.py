@@ -7,6 +7,7 @@ from tconform.builds import specs
 from tconform.builds.git import Repository
 from tconform.builds.specs import Commit, Spec
 from tconform.render import markdown
+from tconform.results.blocking import Judge
 from tconform.results.grouping import compare_all
 from tconform.results.schema import Bisected, Cause, Explanation, Results
 from tconform.results.soundness import why_nothing_is_proved
@@ -15,6 +16,7 @@ from tconform.support.errors import Unusable, presentable
 from tconform.workflows.bisection import Bisection, BuildTest, commit_of
 from tconform.workflows.build_tests import CaseTest, ScriptTest
 from tconform.workflows.session import Session
+from tconform.workflows.upgrade import Upgrade
 
 
 def bisect(
@@ -31,7 +33,10 @@ def bisect(
     good, bad = (_end(text, repository, current) for text in (good_text, bad_text))
     if good == bad:
         raise Unusable(f"--good and --bad are the same build, {good.name}")
-    current.select([good, bad])
+    if script and current.checkpoint:
+        raise Unusable("give either --model or --script, not both")
+    if not current.checkpoint:
+        current.select([good, bad])
     ends = current.subjects(current.builds([good, bad]))
 
     def subject(spec: Spec) -> Subject:
@@ -50,6 +55,13 @@ def bisect(
         bisection.run(good, bad)
         results = current.results("bisect", [])
         results.bisections = [Bisected(title=presentable(str(script)), stages=bisection.stages)]
+    elif upgrade := Upgrade.of(current, current.builds([good, bad]), Judge(uses=options.uses)):
+        results = upgrade.added_to(current.results("bisect", []))
+        if not (tests := upgrade.build_tests()):
+            raise Unusable(f"{options.model} does the same on {good.name} and on {bad.name}")
+        for title, test in tests.items():
+            (bisection := new_bisection(test)).run(good, bad)
+            results.bisections.append(Bisected(title=title, stages=bisection.stages))
     else:
         current.prepare_to_explain()
         results, causes = _regressions(current, ends)
@@ -58,7 +70,7 @@ def bisect(
             for cause in (causes[:1] if options.selection else causes)
         ]
     results.verdict = " ".join(
-        markdown.headline(b.stages[-1]) for b in results.bisections if b.stages
+        dict.fromkeys(markdown.headline(b.stages[-1]) for b in results.bisections if b.stages)
     )
     results.problem = next(filter(None, (b.problem for b in results.bisections)), None)
     return results
@@ -105,7 +117,7 @@ def _regressions(current: Session, ends: list[Subject]) -> tuple[Results, list[C
         current.runner.complete(current.with_controls(ends), profile)
         current.runner.retry_deaths(ends)
         results = current.results("bisect", ends)
-        compare_all(results)
+        compare_all(results, Judge(uses=options.uses))
         causes = [cause for cause in results.causes if cause.blocking]
         if any(cause.kind == "regressed" for cause in causes):
             break

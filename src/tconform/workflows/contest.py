@@ -1,6 +1,5 @@
 """Run a candidate against its baseline, and confirm each finding before it counts."""
 
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import product
@@ -24,7 +23,7 @@ MOST_HANGS = 2
 class Contest:
     runner: Runner
     pairs: list[tuple[Subject, Subject]]  # baseline and candidate, for each device and dtype
-    accepted: Sequence[Entry]
+    judge: Judge
     # For each candidate and check with a blocking change: whether a fresh process showed it too.
     confirmed: dict[tuple[Subject, str], bool] = field(default_factory=dict)
     stopped_early: bool = False
@@ -56,7 +55,7 @@ class Contest:
             return (
                 f"{before[0].name} passes no comparison, so it cannot excuse the candidate's faults"
             )
-        for _, check in self.confirmed:
+        for check in (check for (_, check), holds in self.confirmed.items() if not holds):
             return (
                 f"{check} failed, but not in a fresh process, so it is flaky or depends on the "
                 "checks before it; run the same selection again with --fresh"
@@ -89,9 +88,10 @@ class Contest:
         left_out = self.runner.cases.catalog.checks.keys() - checks
         return [
             entry
-            for entry in self.accepted
+            for entry in self.judge.accepted
             if not any(is_harmful(d) and entry.covers(d) for d in found)
             and not any(map(entry.names, left_out))
+            and not any(name.startswith("model/") for name in entry.checks)
         ]
 
     def run(self, *, fail_fast: bool) -> None:
@@ -114,7 +114,7 @@ class Contest:
         return differences(check, before, after)
 
     def _blocking(self, found: list[Difference]) -> list[Difference]:
-        return [d for d in found if Judge(self.accepted).rule(d).blocking]
+        return [d for d in found if self.judge.rule(d).blocking]
 
     def _run_until_alarmed(self, profile: str | None, *, fail_fast: bool) -> bool:
         hanging = set()

@@ -1,6 +1,7 @@
 """The gate: does a candidate break anything that its baseline gets right?"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from packaging.version import InvalidVersion, Version
 
@@ -19,6 +20,8 @@ from tconform.running.protocol import Listed
 from tconform.support.errors import Unusable
 from tconform.workflows.contest import Contest
 from tconform.workflows.session import Session
+from tconform.workflows.unused import set_apart
+from tconform.workflows.upgrade import Upgrade
 
 # The suites that most likely run a changed file, by a word in its path.
 HINTS = {
@@ -55,7 +58,12 @@ def gate(
         headline = f"Blocked: {candidate.name} has changed files that do not compile."
         results.uncompilable, results.verdict = broken, "\n".join([headline, *broken[:20]])
         return results, []
-    is_chosen = options.families or options.config or options.plugin
+    upgrade = Upgrade.of(session, [baseline, candidate], Judge(accepted, uses=options.uses))
+    if upgrade and not upgrade.has_tiny_model:
+        results = upgrade.added_to(session.results("gate", []))
+        results.verdict = verdict(_headline(baseline, candidate, results), results)
+        return results, []
+    is_chosen = session.own_family or options.families or options.plugin
     affected, new = ([], []) if is_chosen else _affected(session, [chosen, spec])
     parts = changes.affected_parts(baseline, candidate)
     session.select([chosen, spec], affected or (EVERY if parts else USUAL))
@@ -67,6 +75,7 @@ def gate(
         session.prepare_to_explain()
     contest = run_contest(session, baseline, candidate, accepted, fail_fast=fail_fast)
     results = findings(session, contest)
+    results = upgrade.added_to(results) if upgrade else results
     if not blocks(results):
         unseen = (
             f"{name} is new, and cannot be built: {session.unbuilt[name]}"
@@ -74,7 +83,8 @@ def gate(
             if name in session.unbuilt
         )
         results.problem = next(unseen, None) or contest.why_it_cannot_pass()
-    results.verdict = verdict(_headline(contest, results), results)
+    rest = " Stopped early, so there may be more." * contest.stopped_early
+    results.verdict = verdict(_headline(baseline, candidate, results) + rest, results)
     return results, contest.stale_entries()
 
 
@@ -124,8 +134,9 @@ def run_contest(
     fail_fast: bool,
 ) -> Contest:
     pairs = zip(session.subjects([baseline]), session.subjects([candidate], baseline), strict=True)
-    contest = Contest(session.runner, list(pairs), accepted)
-    contest.run(fail_fast=fail_fast)
+    contest = Contest(session.runner, list(pairs), Judge(accepted, uses=session.options.uses))
+    # Whether a finding needs an unused feature is known only once it has been shrunk.
+    contest.run(fail_fast=fail_fast and not session.options.uses)
     return contest
 
 
@@ -142,7 +153,8 @@ def findings(session: Session, contest: Contest) -> Results:
     results.scope = session.scope(results.subjects[len(contest.pairs) :])
     results.scope.unchecked = contest.unchecked
     confirmed = {(s.device, s.dtype, c) for (s, c), holds in contest.confirmed.items() if holds}
-    compare_all(results, Judge(contest.accepted, confirmed))
+    compare_all(results, judge := replace(contest.judge, confirmed=confirmed))
+    set_apart(results, runner, subjects, judge)
     session.explain(results, subjects)
     return results
 
@@ -161,17 +173,16 @@ def _default_baseline(spec: specs.Spec, candidate: Build, index: Index) -> specs
     raise Unusable(f"no supported release is older than {version}; pass --baseline")
 
 
-def _headline(contest: Contest, results: Results) -> str:
-    baseline, candidate = (subject.build for subject in contest.pairs[0])
+def _headline(baseline: Build, candidate: Build, results: Results) -> str:
     if not blocks(results):
         but = ", beyond what was accepted" * any(cause.accepted for cause in results.causes)
+        but += ", among the features that you use" * any(c.unused for c in results.causes)
         note = " The two hold the same package." * (baseline.files == candidate.files)
         return (
             f"Passed: {candidate.name} breaks nothing that {baseline.name} gets right{but}.{note}"
         )
     checks = len({change.check for change in results.changes if change.blocking})
-    rest = " Stopped early, so there may be more." * contest.stopped_early
     return (
         f"Blocked: {candidate.name} against {baseline.name}; "
-        f"checks with a blocking change: {checks}.{rest}"
+        f"checks with a blocking change: {checks}."
     )

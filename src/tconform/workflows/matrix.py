@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 from tconform.builds import specs
 from tconform.render.common import verdict
+from tconform.results.blocking import Judge
 from tconform.results.grouping import compare_all
 from tconform.results.schema import Results
 from tconform.results.soundness import not_compared, trouble, why_nothing_is_proved
 from tconform.support.files import digest
 from tconform.workflows.plugin_edges import add_answer
 from tconform.workflows.session import Session
+from tconform.workflows.unused import set_apart
+from tconform.workflows.upgrade import Upgrade
 
 
 def matrix(
@@ -21,6 +24,10 @@ def matrix(
 ) -> Results:
     runner = session.runner
     parsed = specs.parse(texts or specs.DEFAULT_MATRIX, session.index, every_patch=every_patch)
+    judge = Judge(uses=session.options.uses)
+    upgrade = Upgrade.of(session, session.builds(parsed), judge)
+    if upgrade and not upgrade.has_tiny_model:
+        return concluded(upgrade.added_to(session.results("matrix", [])))
     session.select(parsed)
     selected = digest([check.id for check in runner.checks])
     if shard:
@@ -31,8 +38,10 @@ def matrix(
     results = session.results("matrix", subjects)
     if shard:
         results.shards, results.sharded_checks = ([shard[0]], shard[1]), selected
-    compare_all(results)
+    compare_all(results, judge)
+    set_apart(results, runner, subjects, judge)
     session.explain(results, subjects)
+    results = upgrade.added_to(results) if upgrade else results
     if session.options.plugin and not shard:
         are_releases = all(isinstance(spec, specs.Release) for spec in parsed)
         add_answer(session, results, subjects, are_releases=are_releases)

@@ -16,6 +16,11 @@ class RunOptions:
     plugin: Path | None = None
     extras: tuple[str, ...] = ()
     config: str | None = None
+    model: str | None = None
+    prompts: Path | None = None
+    trusts_remote_code: bool = False
+    memory: float | None = None  # GiB for the model; None: what is free
+    uses: frozenset[str] = frozenset()  # none: every feature counts
     wheelhouse: Path | None = None
     jobs: int | None = None  # None: one for each core
     time_limit: int = 20  # seconds for one case
@@ -26,5 +31,6 @@ class RunOptions:
     def arguments(self) -> list[str]:
         """List the options that bring in something of the user's, as one would type them."""
         given: list[tuple[str, object]] = [("plugin", self.plugin), ("config", self.config)]
+        given += [("model", self.model), ("prompts", self.prompts)]
         given += [("with", extra) for extra in self.extras] + [("suite", s) for s in self.suites]
         return [f"--{name}={value}" for name, value in given if value]

@@ -31,6 +31,7 @@ from tconform.running.runner import Progress, Runner
 from tconform.support.errors import Unusable, presentable
 from tconform.support.profiles import WITH_ACCELERATE
 from tconform.workflows import project
+from tconform.workflows.checkpoint import Checkpoint, checkpoint_for
 from tconform.workflows.options import RunOptions
 
 MOST_JOBS = 16
@@ -44,6 +45,7 @@ class Session:
     settings: list[tuple[str, str]]  # each device with each dtype
     own_family: str | None = None  # that of --config
     own_file: str | None = None  # and that file, if the family has no reference
+    checkpoint: Checkpoint | None = None  # that of --model
     unbuilt: dict[str, str] = field(default_factory=dict)  # selected architectures, and why
     untried: dict[str, dict[str, str]] = field(default_factory=dict)  # their options, likewise
     left_out: list[str] = field(default_factory=list)  # the parts whose code has not changed
@@ -110,7 +112,7 @@ class Session:
     def scope(self, subjects: list[SubjectResult]) -> Scope:
         scope = scope_of(subjects, self.options.selection)
         scope.unbuilt, scope.untried_options = self.unbuilt, self.untried
-        scope.unchanged_parts = self.left_out
+        scope.unchanged_parts, scope.uses = self.left_out, sorted(self.options.uses)
         return scope
 
     def results(self, command: str, subjects: list[Subject]) -> Results:
@@ -165,6 +167,12 @@ def open_session(
     own = own_config.own_model(options.config) if options.config else None
     if own:
         notify(own.account)
+    checkpoint = checkpoint_for(options)
+    if checkpoint and not checkpoint.why_no_tiny_model:
+        try:
+            own = own_config.of_config(checkpoint.stock_config, checkpoint.name)
+        except Unusable as problem:  # the checkpoint itself can be compared all the same
+            checkpoint = replace(checkpoint, why_no_tiny_model=str(problem))
     catalog = Catalog(own.config if own else None, options.suites)
     index = Index(options.wheelhouse and options.wheelhouse.absolute())
     jobs = options.jobs or min(len(os.sched_getaffinity(0)), MOST_JOBS)
@@ -174,4 +182,4 @@ def open_session(
         )
         settings = list(dict.fromkeys(product(devices, options.dtypes)))
         family, file = (own.family, own.file) if own else (None, None)
-        yield Session(options, index, runner, settings, family, file)
+        yield Session(options, index, runner, settings, family, file, checkpoint)

@@ -84,9 +84,9 @@ function causeRow(cause) {
   return fold(summary, () => [
     knownIssue(cause.title),
     cause.accepted && make("p", {}, `Accepted: ${cause.accepted}`),
-    cause.explanation ? explanation(cause.explanation) : make("p", {}, cause.symptom),
+    cause.explanation ? explanation(cause.explanation) : cause.evidence ? block(cause.evidence) : make("p", {}, cause.symptom),
     titled("Checks", block(cause.checks.join("\n"))),
-  ]);
+  ], Boolean(cause.evidence));
 }
 
 function showFindings() {

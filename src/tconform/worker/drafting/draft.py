@@ -1,8 +1,9 @@
-"""Draft a blueprint: a tiny config, and three sets of options with which it still runs."""
+"""Draft a blueprint: a tiny config, and sets of other options with which it still runs."""
 
 import json
 import tempfile
 from functools import reduce
+from itertools import chain
 from random import Random
 from typing import Any
 
@@ -10,11 +11,11 @@ import torch
 import transformers
 from transformers.models.auto import configuration_auto, modeling_auto
 
-from tconform.models.blueprint import VARIANTS, Blueprint, Variant, Weights, merged
+from tconform.models.blueprint import MIXES, VARIANTS, Blueprint, Variant, Weights, merged
 from tconform.support.errors import presentable
 from tconform.testing.run import is_the_machines
 from tconform.testing.tolerance import SENSITIVE
-from tconform.worker.drafting.options import other_values
+from tconform.worker.drafting.options import listed_values, other_values
 from tconform.worker.drafting.shrinking import tiny_config
 from tconform.worker.portable import architectures, checkpoints, models
 
@@ -56,15 +57,19 @@ def _drafted(model_type: str, seed: int, own_file: str | None, attempt: int) -> 
     variants = [Variant({}, _weights(_sensitive_model(config)))]
     if own_file:
         return Blueprint(model_type=model_type, config=config, variants=variants)
-    changes = sorted(other_values(models.config_from_file(config)), key=json.dumps)
+    tiny = models.config_from_file(config)
+    changes = sorted(other_values(tiny), key=json.dumps)
     Random(f"{seed} {model_type}").shuffle(changes)
+    # Each mix leaves out a third of the changes, so that any two of them meet in some mix.
+    sets = [
+        [c for n, c in enumerate(changes) if n % len(MIXES) != mix] for mix in range(len(MIXES))
+    ]
+    sets += [list(listed_values(tiny, table)) for table in VARIANTS[1 + len(MIXES) :]]
     raised: dict[str, str] = {}
-    for left_out in range(count := len(VARIANTS) - 1):  # so that any two options meet in some set
-        chosen = [change for place, change in enumerate(changes) if place % count != left_out]
-        variants.append(_variant(config, chosen, raised) or variants[0])
+    variants += [_variant(config, chosen, raised) or variants[0] for chosen in sets]
     untried = {
         name: raised[name]
-        for change in changes
+        for change in chain(*sets)
         if (name := json.dumps(change)) in raised
         and all(merged(variant.options, change) != variant.options for variant in variants)
     }
@@ -88,7 +93,7 @@ def _variant(
             if half := len(batch) // 2:
                 waiting += [batch[half:], batch[:half]]
             else:
-                raised[json.dumps(batch[0])] = reason
+                raised |= dict.fromkeys(map(json.dumps, batch), reason)
     return Variant(options, _weights(model)) if model else None
 
 

@@ -38,6 +38,17 @@ def other_values(config: Any) -> Iterator[dict[str, Any]]:
         yield {"rope_scaling": YARN}
 
 
+def listed_values(config: Any, table: str) -> Iterator[dict[str, Any]]:
+    """Yield the changes that one table of options has for this config."""
+    if isinstance(text := value_of(config, "text_config"), transformers.PretrainedConfig):
+        yield from ({"text_config": change} for change in listed_values(text, table))
+        return
+    changes = (
+        other_value(table, key, value_of(config, key)) for key in declared_keys(type(config))
+    )
+    yield from filter(None, changes)
+
+
 def _changes_of(config: Any, keys: list[str]) -> Iterator[dict[str, Any]]:
     values = {key: value_of(config, key) for key in keys if not NOT_OPTIONS.fullmatch(key)}
     for key, value in values.items():
@@ -52,7 +63,7 @@ def _changes_of(config: Any, keys: list[str]) -> Iterator[dict[str, Any]]:
 def _changes(key: str, value: Any) -> Iterator[dict[str, Any]]:
     if isinstance(value, bool):
         yield {key: not value}
-    elif change := other_value(key, value):
+    elif change := other_value("options", key, value):
         yield change
     elif isinstance(value, float) and value:  # by several factors, so that no two stay alike
         yield {key: value * (1.25 + _spread(key) / 8)}

@@ -14,6 +14,7 @@ DEPTHS = re.compile(
     r"num_hidden_layers|n_layers?|num_layers|(num_)?(de|en)coder_layers|depth|num_blocks"
 )
 RANDOM_IN_TRAINING = re.compile(r".*(dropout|pdrop|layerdrop|jitter|drop_path).*")
+TRAINED_LENGTH = "original_max_position_embeddings"
 MOST_KINDS = 4  # of layer
 
 
@@ -29,6 +30,9 @@ def tiny_config(config: Any, attempt: int, given: frozenset[str] = frozenset()) 
         elif re.fullmatch(r".*token_(id|index)", key) and value is not None:
             special = 0 if key == "pad_token_id" else next(specials, ORDINARY_TOKENS)
             keys[key] = None if key.startswith("forced") else special
+        elif key.startswith("rope_") and isinstance(value, dict) and TRAINED_LENGTH in value:
+            is_steady = "longrope" not in value.values()  # or it would switch within a case
+            keys[key] = value | {TRAINED_LENGTH: 8 if is_steady else 32}
         elif RANDOM_IN_TRAINING.fullmatch(key) and isinstance(value, float) and value:
             keys[key] = 0.0
         # A key that defaults to None is mostly derived from the others.

@@ -85,8 +85,13 @@ def lengths_of(cache: Any, layers: int) -> list[Any]:
 
 def claims_of(cache: Any) -> dict[str, Any]:
     """What else a cache says of itself."""
-    names = ("is_sliding", "is_compileable", "is_initialized", "max_cache_len")
-    return {"layers": len(cache), "flags": [getattr(cache, name) for name in names]}
+    names = ("is_sliding", "is_compileable", "is_initialized")
+    limit = getattr(cache, "get_max_length", None) or cache.get_max_cache_shape
+    return {
+        "layers": len(cache),
+        "flags": [getattr(cache, name) for name in names],
+        "limits": [limit(), limit(0), limit(9)],
+    }
 
 
 def copied_by(cache: Any, way: str) -> Any:

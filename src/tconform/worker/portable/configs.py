@@ -48,7 +48,21 @@ def after_a_trip(config: Any, trip: str) -> Any:
     if trip in {"deepcopy", "pickle"}:
         return copy.deepcopy(config) if trip == "deepcopy" else pickle.loads(pickle.dumps(config))
     with tempfile.TemporaryDirectory() as folder:
+        if trip == "named file":
+            config.to_json_file(path := f"{folder}/other.json")
+            is_a_models = hasattr(kind, "from_json_file")
+            return (
+                kind.from_json_file(path)
+                if is_a_models
+                else kind.from_pretrained(folder, "other.json")
+            )
         config.save_pretrained(folder)
+        if trip == "with the unused":
+            loaded, unused = kind.from_pretrained(
+                folder, return_unused_kwargs=True, pad_token_id=4, odd=1
+            )
+            loaded.own_key = sorted(name for name in unused if name in {"odd", "pad_token_id"})
+            return loaded
         overrides = {"pad_token_id": 4, "use_cache": True} if trip == "overridden" else {}
         return kind.from_pretrained(folder, **overrides)
 

@@ -127,6 +127,13 @@ def cast_back(model: Any) -> Any:
     return model.double().float() if model.dtype == torch.float32 else model
 
 
+def laid_out_by_columns(model: Any) -> Any:
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.weight.data = respelled(module.weight.data, "strided")
+    return model
+
+
 def grown(model: Any) -> Any:
     model.resize_token_embeddings(len(model.get_input_embeddings().weight) + 3)
     return model

@@ -18,6 +18,9 @@ from tconform.worker.portable.models import as_in_checkpoints
 def stored_weights(shapes: Any, seed: int, dtype: str, copies: Any) -> dict[str, Any]:
     """Random weights. Each of `copies` has the values of another, and "mixed" has wider norms."""
     weights = {name: seeded_weight(copies.get(name, name), s, seed) for name, s in shapes.items()}
+    if dtype.startswith("one "):  # the first, in the order of a dict and of a file
+        firsts = {next(iter(weights)), min(weights)}
+        return weights | {name: weights[name].to(getattr(torch, dtype[4:])) for name in firsts}
     if dtype == "mixed":
         return {name: w if w.dim() == 1 else w.bfloat16() for name, w in weights.items()}
     return {name: weight.to(getattr(torch, dtype)) for name, weight in weights.items()}
@@ -30,19 +33,12 @@ def write_files(folder: Path, weights: Any, form: str, variant: str, **documents
         (folder / f"{name}.json").write_text(json.dumps(content))
 
 
-def load_as(auto_class: str, source: Any, default_dtype: str = "float32", **options: Any) -> Any:
+def load_as(name: str, source: Any, default_dtype: str = "float32", **options: Any) -> Any:
     """Load a model, with uninitialised memory set to NaN, and note what loading said and left."""
     torch.use_deterministic_algorithms(True)
     torch.set_default_dtype(getattr(torch, default_dtype))
     try:
-        loader = getattr(transformers, auto_class)
-        if source is None:
-            with torch.device("meta"):
-                loader = type(
-                    loader.from_config(
-                        type(options["config"]).from_dict(options["config"].to_dict())
-                    )
-                )
+        loader = getattr(transformers, name)
         model, info = loader.from_pretrained(source, output_loading_info=True, **options)
         model.noted = {kind: len(info[f"{kind}_keys"]) for kind in ("missing", "mismatched")}
         model.noted["default dtype"] = str(torch.get_default_dtype())
@@ -127,3 +123,9 @@ def new_path() -> Any:
 def untie(model: Any) -> None:
     if head := model.get_output_embeddings():
         head.weight = torch.nn.Parameter(head.weight.flip(0))
+
+
+def in_one_buffer(model: Any) -> None:
+    """Make the weights views of one tensor, as some training libraries do."""
+    weights = list(model.parameters())
+    torch.nn.utils.vector_to_parameters(torch.nn.utils.parameters_to_vector(weights), weights)

@@ -3,12 +3,14 @@
 import copy
 import io
 import pickle
+import tempfile
 from typing import Any
 
 import torch
 import transformers
 from torch.utils._pytree import tree_map
 
+from tconform.worker.portable.life import reloaded
 from tconform.worker.portable.loading import origin_of
 from tconform.worker.portable.models import as_in_checkpoints, loading_options
 from tconform.worker.portable.outputs import joined, shapes_of
@@ -64,6 +66,7 @@ def describing(model: Any, _ids: Any, frozen: bool = False, dtype: str = "float3
     return {
         "parameters": counts,
         "memory": model.get_memory_footprint(return_buffers=False),
+        "halved": [model.half().dtype, model.float().dtype],
         "type": [model.dtype, model.device.type, model.can_generate(), model.main_input_name],
         "body": type(model.base_model).__name__,
         "names": sorted(as_in_checkpoints(model.state_dict())),
@@ -80,6 +83,10 @@ def starting_anew(
     options = (
         {} if dtype == "left out" else loading_options("default", dtype and getattr(torch, dtype))
     )
+    if stated_in in {"text", "torch_dtype"} and options:
+        options = (
+            {"dtype": dtype} if stated_in == "text" else {stated_in: next(iter(options.values()))}
+        )
     if stated_in == "config":
         config.update(options)
         options = {}
@@ -172,6 +179,7 @@ def handling_outputs(model: Any, ids: Any, with_labels: bool = False, by: str = 
     output = model(ids, use_cache=False, output_hidden_states=True, **labels)
     ways = {
         "copy": lambda: type(output)(**output),
+        "from a dict": lambda: type(output)(dict(output)),
         "pickle": lambda: pickle.loads(pickle.dumps(output)),
         "deepcopy": lambda: copy.deepcopy(output),
         "pytree": lambda: tree_map(torch.neg, output),
@@ -181,6 +189,72 @@ def handling_outputs(model: Any, ids: Any, with_labels: bool = False, by: str = 
     setattr(twin, first, ids)
     twin["hidden_states"], twin.attentions = (ids,), (ids,)
     return facts | {"after setting": [twin[0] is ids, len(twin.hidden_states), *twin]}
+
+
+def extending(
+    model: Any,
+    ids: Any,
+    biased: bool = False,
+    extra: str = "",
+    declared: str = "",
+    registered: bool = False,
+) -> Any:
+    """Subclass the model as a user would, and resize, save and load that."""
+    stock, width = type(model), model.config.hidden_size
+
+    class OwnConfig(type(model.config)):  # type: ignore[misc]
+        model_type = f"own_{model.config.model_type}"
+
+    class Own(stock):  # type: ignore[misc, valid-type]
+        config_class = OwnConfig if registered else stock.config_class
+
+        def __init__(self, config: Any):
+            super().__init__(config)
+            self.probe, head = torch.nn.Linear(width, 8), self.get_output_embeddings()
+            if biased and head:
+                head.bias = torch.nn.Parameter(torch.ones(len(head.weight)))
+            tensors = {
+                "empty": torch.zeros(0),
+                "view": self.probe.weight.data[1:],
+                "integers": torch.arange(3),
+            }
+            if extra in tensors:
+                self.register_buffer("extra", tensors[extra])
+            elif extra:
+                self.extra = (
+                    self.probe.bias if extra == "shared" else torch.nn.Parameter(torch.ones(2))
+                )
+            self.post_init()
+
+    if declared:
+        setattr(Own, declared, ["probe.weight" if "save" in declared else "probe"])
+    own = Own(
+        Own.config_class.from_dict(
+            model.config.to_diff_dict() | {"model_type": Own.config_class.model_type}
+        )
+    )
+    own.load_state_dict(model.state_dict(), strict=False)
+    own.probe.weight.fill_(0.3)
+    own.resize_token_embeddings(model.config.vocab_size + 2)
+    loader = Own
+    if registered:
+        transformers.AutoConfig.register(OwnConfig.model_type, OwnConfig, exist_ok=True)
+        transformers.AutoModel.register(OwnConfig, Own, exist_ok=True)
+        loader = transformers.AutoModel
+    with tempfile.TemporaryDirectory() as folder:
+        own.save_pretrained(folder)
+        loaded = loader.from_pretrained(folder, **loading_options("eager", torch.float16))
+    before, after = own.state_dict(), loaded.state_dict()
+    return {
+        "class": [type(loaded).__name__, loaded.can_generate(), is_tied(loaded)],
+        "changed": [
+            n for n in before if not torch.allclose(before[n].float(), after[n].float(), 0.01, 1e-4)
+        ],
+        "not in float16": [name for name, tensor in after.items() if tensor.dtype != torch.float16],
+        "output": own.eval()(ids.cpu())[0][..., : model.config.vocab_size]
+        if own.can_generate()
+        else None,
+    }
 
 
 def narrowing(model: Any, ids: Any, dtype: str = "bfloat16", by: str = "to") -> Any:
@@ -197,3 +271,17 @@ def narrowing(model: Any, ids: Any, dtype: str = "bfloat16", by: str = "to") -> 
             )
             outputs.append((made.scores[1], made.logits[1]))
     return {"types": [[(x.dtype, bool(x.isfinite().all())) for x in parts] for parts in outputs]}
+
+
+def changed_by(model: Any, step: str) -> Any:
+    """Name the weights that are other ones after this step."""
+    before = as_in_checkpoints(copy.deepcopy(model.state_dict()))
+    if step == "saving":
+        model = reloaded(model)
+    else:
+        getattr(model, step)()
+    after = as_in_checkpoints(model.state_dict())
+    return {
+        "weights": [n for n, w in before.items() if not torch.equal(w, after[n].to(w))],
+        "tied": is_tied(model),
+    }

@@ -6,6 +6,11 @@ from unittest.mock import patch
 import torch
 from torch.utils._pytree import tree_leaves
 
+from tconform.worker.portable.architectures import step
+from tconform.worker.portable.caches import dynamic_cache
+from tconform.worker.portable.generation import generate
+from tconform.worker.portable.models import accepts
+
 
 def joined(tensors: Any) -> Any:
     """Nested tensors as one vector, or None if there are none."""
@@ -29,6 +34,47 @@ def outputs_of(model: Any, real: Any = None, **inputs: Any) -> dict[str, Any]:
         **{name: joined(parts) for name, parts in inner.items() if real is None},
         "arguments afterwards": joined(inputs),
     }
+
+
+def with_all_it_takes(model: Any, ids: Any) -> dict[str, Any]:
+    """A pass with a value for each further argument that the model declares."""
+    config, width = model.config.get_text_config(), model.get_input_embeddings().weight.shape[1]
+    inputs = {"labels": ids, "num_items_in_batch": 7, "shift_labels": ids.flip(1)}
+    offered = {"token_type_ids": ids % 2, "attention_mask": torch.ones_like(ids)}
+    if getattr(config, "add_cross_attention", hasattr(config, "encoder_layers")):
+        states = torch.arange(
+            2 * 3 * getattr(config, "hidden_size", width), device=ids.device
+        ).sin()
+        offered["encoder_hidden_states"] = states.view(2, 3, -1).to(model.dtype)
+        offered["encoder_attention_mask"] = torch.tensor([[1, 1, 0], [1, 1, 1]], device=ids.device)
+    inputs |= {name: value for name, value in offered.items() if accepts(model, name)}
+    return outputs_of(model, input_ids=ids, **inputs)
+
+
+def over_own_cache(model: Any, ids: Any, knows_config: bool) -> dict[str, Any]:
+    """Feed and reorder a cache that the caller made and goes on holding."""
+    cache = dynamic_cache(model.config if knows_config else None)
+    logits = [step(model, cache, 0, input_ids=ids[:, :7], use_cache=True).logits]
+    cache.reorder_cache(torch.tensor([1, 0], device=ids.device))
+    for start, stop in [(7, 8), (8, 11)]:
+        logits.append(step(model, cache, start, input_ids=ids[:, start:stop]).logits)
+    return {"logits": joined(logits), "length": int(cache.get_seq_length())}
+
+
+def decoded_twice(model: Any, ids: Any, mask: Any) -> dict[str, Any]:
+    """Decode from embeddings, and then from ids on top of the cache that this returned."""
+    settings = {"max_new_tokens": 2, "min_new_tokens": 2, "do_sample": False, "pad_token_id": 0}
+    settings |= {"return_dict_in_generate": True, "output_logits": True}
+    inputs = {"input_ids": ids, "attention_mask": mask}
+    if accepts(model, "inputs_embeds"):
+        inputs["inputs_embeds"] = model.get_input_embeddings()(ids)
+    first = model.generate(**inputs, **settings)
+    longer = torch.cat([first.sequences, ids[:, -2:]], 1)
+    mask = torch.nn.functional.pad(mask, (0, 4), value=1)
+    second = generate(
+        model, cache=first.past_key_values, input_ids=longer, attention_mask=mask, **settings
+    )
+    return {"tokens": second.sequences, "logits": joined([first.logits, second.logits])}
 
 
 def gradients_of(model: Any, **inputs: Any) -> dict[str, Any]:
@@ -55,11 +101,11 @@ def gradients_of(model: Any, **inputs: Any) -> dict[str, Any]:
     }
 
 
-def whatever_it_gives(model: Any, real: Any, **inputs: Any) -> dict[str, Any]:
+def whatever_it_gives(model: Any, real: Any, *leading: Any, **inputs: Any) -> dict[str, Any]:
     """The same for a call with any arguments, and its gradients if the model is training."""
     model.zero_grad()
     with torch.set_grad_enabled(model.training):
-        output = model(**inputs)
+        output = model(*leading, **inputs)
         parts = list(output.values() if hasattr(output, "values") else output)
         loss = parts.pop(0) if "labels" in inputs else None
         if model.training:

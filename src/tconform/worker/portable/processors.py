@@ -42,6 +42,8 @@ def own_processors(kind: str) -> dict[str, Any]:
         tokens = torch.arange(scores.shape[1], device=scores.device)
         return scores + (tokens * (1 + ids.shape[1] + ids.sum(1, keepdim=True))).sin()
 
+    if kind == "in a plain list":
+        return {"logits_processor": [by_history]}
     processor = by_history if kind == "own" else transformers.TemperatureLogitsWarper(0.7)
     return {"logits_processor": transformers.LogitsProcessorList([processor])}
 
