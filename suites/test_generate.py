@@ -5,7 +5,6 @@ from hypothesis import given
 from msgspec.structs import replace
 
 from tconform.cases import generation
-from tconform.cases.prompts import Prompt
 from tconform.reference.evidence import CONVINCING, evidence_of_bias
 from tconform.testing import (
     EVERY,
@@ -185,6 +184,4 @@ def test_assisted_sampling_keeps_the_distribution(subject, case):
 
 
 def next_token_table(model, rules):
-    every_token = Prompt(tokens=tuple((token,) for token in range(model.drawn.vocab)))
-    logits = model.truth.run(every_token).logits[:, 0]
-    return (logits / (rules.temperature or 1)).softmax(-1).tolist()
+    return model.truth.next_token_table(model.drawn.vocab, rules.temperature)

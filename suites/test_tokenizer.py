@@ -22,7 +22,7 @@ def made_for(subject, case):
 
 
 def loaded(subject, case):
-    files = (made_for(subject, case), case.declared, case.model_type, case.stated)
+    files = (made_for(subject, case), case.declared, case.model_type, case.stated, case.layout)
     tokenizer = call(subject.tokenizers.loaded_tokenizer, *files, **case.passed, into="tokenizer")
     for change, value in case.changes:
         tokenizer = call(subject.tokenizers.changed, tokenizer, change, value, into="tokenizer")
@@ -35,7 +35,7 @@ def loaded_if_it_can_be(subject, case):
         return loaded(subject, case)
 
 
-@each(kind=KINDS)
+@each(kind=KINDS, weight=2)
 @given(case=texts.generic_texts())
 def test_the_file_decides(subject, case):
     """`PreTrainedTokenizerFast` gives the ids, masks, offsets and text that the `tokenizers`
@@ -43,6 +43,8 @@ def test_the_file_decides(subject, case):
     tokenizer, made, rows = loaded(subject, case), made_for(subject, case), list(case.texts)
     wanted = {"return_special_tokens_mask": True, "return_offsets_mapping": True}
     shape = {"truncation": False} | case.arguments
+    for change in case.earlier:
+        call(subject.texts.call_nearly_alike, tokenizer, rows, change, **shape)
     encoded = tokenizer(rows, **shape, **wanted, into="encoded")
     expected = call(
         subject.tokenizers.as_the_library_does, made, rows, case.stated, **shape, into="expected"
@@ -70,12 +72,18 @@ def test_a_batch_and_a_saved_copy_agree(subject, case):
         assert_equal(f"row {number}", together[number], tokenizer(text, into="alone")["input_ids"])
     saved = call(subject.tokenizers.changed, tokenizer, "copy", "saved", into="saved")
     assert_equal("ids after saving", saved(rows, into="again")["input_ids"], together)
+    shaped = [one(rows, padding=True, truncation=True)["input_ids"] for one in (saved, tokenizer)]
+    assert_equal("padded and cut after saving", *shaped)
+    sides = [
+        call(subject.texts.description_of, one)["sides and limit"] for one in (saved, tokenizer)
+    ]
+    assert_equal("sides and limit after saving", *sides)
     assert_equal(
         "text after saving", saved.batch_decode(together), tokenizer.batch_decode(together)
     )
 
 
-@each(kind=KINDS, weight=4)
+@each(kind=KINDS, weight=5)
 @given(case=texts.any_texts())
 def test_any_tokenizer_gives_the_same(subject, case):
     """Both builds give the same tokens, ids, text and padding, for any class, any options stated or
@@ -90,7 +98,7 @@ def test_any_tokenizer_gives_the_same(subject, case):
         assert_same_results(name, partial(call, function, tokenizer, *inputs, **options))
 
 
-@each(kind=KINDS, weight=1.5)
+@each(kind=KINDS, weight=2)
 @given(case=texts.chats())
 def test_any_chat_gives_the_same(subject, case):
     """`apply_chat_template` gives the same text, ids and masks on both builds, with any options."""
@@ -120,6 +128,8 @@ def test_generate_stops_and_streams_as_it_decodes(subject, case):
     ):
         lengths = call(subject.texts.stopped_at, tokenizer, rows, case.stops, into="lengths")
         assert_equal("tokens written", lengths["written"], lengths["needed"])
+        stops = call(subject.texts.stops_across_tokens, tokenizer, rows[1], into="stops")
+        assert_equal("where each stop string ends", stops["found"], stops["expected"])
 
 
 @each(kind=KINDS, classes=["any"], weight=0.6)
@@ -131,3 +141,5 @@ def test_any_stream_gives_the_same(subject, case):
     assert_same_results(
         "streaming", partial(call, subject.texts.streamed, *given, **case.arguments)
     )
+    across = partial(call, subject.texts.stops_across_tokens, given[0], case.texts[1])
+    assert_same_results("stop strings", across)

@@ -91,15 +91,22 @@ def test_two_processes_equal_one(subject, case):
         assert_conforms(f"process {rank}: logits", both[rank], expected)
 
 
-@each(family=EVERY, weight=0.6, needs="accelerate")
+@each(family=EVERY, topic=["stepping"], weight=0.4, needs="accelerate")
+@each(family=EVERY, topic=["evaluating", "saving", "resuming"], weight=0.2, needs="accelerate")
 @given(case=trainers.any_runs())
 def test_any_run_gives_the_same(subject, case):
     """Trainer gives the same model, logs, events, checkpoints and predictions on both builds, for
-    any mix of optimisers, schedules, batches, evaluation and saving."""
+    any mix of optimisers, schedules, batches, evaluation and saving, and when it resumes."""
     subject.build(case.model).require("Trainer")
 
     def run():
-        given = (new_trainer(subject, case), case.prompt.ids[:1, :2])
-        return call(subject.trainers.everything_about, *given, into="results")
+        trainer, ids, how = new_trainer(subject, case), case.prompt.ids[:1, :2], {}
+        if case.interrupted_at:
+            trained(subject, case, trainer)
+            folder = call(
+                subject.trainers.checkpoint_of, trainer, case.interrupted_at - 1, into="folder"
+            )
+            trainer, how = new_trainer(subject, case), {"resume_from_checkpoint": call(str, folder)}
+        return call(subject.trainers.everything_about, trainer, ids, **how, into="results")
 
     assert_same_results("the run", run)

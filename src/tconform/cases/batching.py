@@ -3,9 +3,11 @@
 from typing import Any, Literal
 
 from msgspec import field
+from msgspec.structs import replace
 
 from tconform.cases.calls import Menu
 from tconform.cases.draw import Draw, strategy
+from tconform.cases.generation import with_opinions
 from tconform.cases.models import tiny_model
 from tconform.cases.prompts import PAD, Case, Prompt
 from tconform.models.description import Data
@@ -21,6 +23,14 @@ SETTINGS: Menu = {
     "kv_padding_interval_size": (8,),
 }
 SAMPLING: Menu = {"temperature": (0.5, 2.0), "top_k": (1, 3), "top_p": (0.6,)}
+PROCESSING: Menu = {
+    "repetition_penalty": (1.8,),
+    "suppress_tokens": ((1, 4, 7),),
+    "min_new_tokens": (3,),
+    "no_repeat_ngram_size": (2,),
+    "renormalize_logits": (True,),
+    "temperature": (0.5,),
+}
 
 
 class Request(Data, frozen=True, kw_only=True):
@@ -38,6 +48,8 @@ class Traffic(Case, frozen=True, kw_only=True):
     requests: tuple[Request, ...]
     rules: Rules
     settings: dict[str, Any]
+    route: str = "passed"  # of the rules
+    fetching: str = "any"  # how the manager's results are taken
 
     @property
     def reach(self) -> int:
@@ -49,6 +61,10 @@ class Traffic(Case, frozen=True, kw_only=True):
 
 @strategy
 def traffic(d: Draw) -> Traffic:
+    return _traffic(d)
+
+
+def _traffic(d: Draw) -> Traffic:
     model, page, samples = tiny_model(d, vocab=13, rarity=10), d.pick((4, 4, 8)), d.one_in(3)
     is_managed, noise = d.fixed["driver"] == "manager", d.noise()
     rules: dict[str, Any] = {"max_new_tokens": d.between(1, 9), "pad_token_id": PAD}
@@ -81,7 +97,57 @@ def traffic(d: Draw) -> Traffic:
         requests=tuple(requests),
         rules=Rules(**rules),
         settings=settings,
+        route=d.pick(
+            ("passed", "passed", "model")
+            + ("keyword", "model config", "second call") * (not is_managed)
+        ),
+        fetching=d.pick(("any", "any", "by id")) if is_managed and not samples else "any",
     )
+
+
+@strategy
+def seeded_traffic(d: Draw) -> Traffic:
+    return Traffic(
+        model=tiny_model(d, rarity=10),
+        prompt=Prompt(tokens=((1, 2),)),
+        driver="generate_batch",
+        requests=(Request(tokens=(1, 2)),),
+        rules=Rules(max_new_tokens=8, pad_token_id=PAD, do_sample=True),
+        settings={
+            "page_size": 4,
+            "num_blocks": 64,
+            "max_batch_tokens": 64,
+            "seed": d.in_turn((0, 7)),
+        },
+    )
+
+
+@strategy
+def sampled_traffic(d: Draw) -> Traffic:
+    model = tiny_model(d, window="none", scaled=False, rarity=50, tied=False, layers=1, vocab=4)
+    requests, copies = d.in_turn(((48, 1), (6, 8)))
+    return Traffic(
+        model=with_opinions(model, 1.0),
+        prompt=Prompt(tokens=((1,),)),
+        driver="generate_batch",
+        requests=(Request(tokens=(1,)),) * requests,
+        rules=Rules(
+            max_new_tokens=12, pad_token_id=PAD, do_sample=True, num_return_sequences=copies
+        ),
+        settings={
+            "page_size": 16,
+            "num_blocks": 128,
+            "max_batch_tokens": 64,
+            "seed": d.between(1, 99),
+        },
+    )
+
+
+@strategy
+def processed_traffic(d: Draw) -> Traffic:
+    case = _traffic(d)
+    greedy = Rules(max_new_tokens=case.rules.max_new_tokens, pad_token_id=PAD, eos_token_id=(3,))
+    return replace(case, rules=replace(greedy, **d.some(PROCESSING, 3)), route="passed")
 
 
 def _managed(d: Draw, request: Request, rules: dict[str, Any], settings: dict[str, Any]) -> Request:

@@ -42,7 +42,7 @@ OPTIONS: Menu = {
     "legacy": (True, False),
     "clean_up_tokenization_spaces": (True, False),
     "padding_side": ("left", "right"),
-    "truncation_side": ("left",),
+    "truncation_side": ("left", "right"),
     "model_max_length": (6, 12),
     "split_special_tokens": (True,),
     "additional_special_tokens": (["<extra>", "<new>"],),
@@ -51,6 +51,7 @@ OPTIONS: Menu = {
     "pad_token": ("</s>", "<new pad>"),
     "model_input_names": (["input_ids", "token_type_ids", "attention_mask"], ["input_ids"]),
 }
+SETTABLE = ("padding_side", "truncation_side", "model_max_length", "clean_up_tokenization_spaces")
 FILE: Menu = {
     "normalizer": ("NFC", "NFKC", "Lowercase"),
     "prefix": (True,),
@@ -58,6 +59,8 @@ FILE: Menu = {
     "padding": (True,),
     "truncation": (True,),
 }
+# Older checkpoints keep some things in files of their own.
+LAYOUTS = ("", "", "", "with special_tokens_map.json", "with vocab.json and merges.txt alone")
 CHANGES: Menu = {
     "add_tokens": (["cats", " sat"], ["Hello"], ["<s>"], ["日本", "日本"]),
     "add_special_tokens": (
@@ -65,6 +68,17 @@ CHANGES: Menu = {
         {"eos_token": "stop"},
         {"bos_token": "<extra>"},
         {"additional_special_tokens": ["world", "<new>"]},
+        {"extra_special_tokens": ["<first>", "sat"]},
+    ),
+    "add_special_tokens too": (
+        {"additional_special_tokens": ["<more>"]},
+        {"extra_special_tokens": ["<more>"]},
+    ),
+    "add_tokens as special": (["stop"], ["<extra>", "A"]),
+    "add_tokens with flags": (
+        {"content": "cat", "lstrip": True},
+        {"content": "sat", "single_word": True, "rstrip": True},
+        {"content": "Hello", "normalized": False},
     ),
     "set": (
         *({"pad_token": "</s>"}, {"pad_token_id": 0}, {"padding_side": "left"}),
@@ -94,6 +108,7 @@ CALLING: Menu = SHAPING | {
     "return_offsets_mapping": (True,),
     "return_overflowing_tokens": (True,),
     "return_length": (True,),
+    "return_tensors": ("np", "np", "pt"),
     "split_special_tokens": (True, False),
 }
 DECODING: Menu = {"skip_special_tokens": (True,), "clean_up_tokenization_spaces": (True, False)}
@@ -123,6 +138,7 @@ class Texts(Data, frozen=True, kw_only=True):
     kind: Kind
     declared: str | None = GENERIC  # its class in tokenizer_config.json
     model_type: str | None = None  # in a config.json beside that
+    layout: str = ""
     file: dict[str, Any] = field(default_factory=dict)  # choices for tokenizer.json
     stated: dict[str, Any] = field(default_factory=dict)  # options in tokenizer_config.json
     passed: dict[str, Any] = field(default_factory=dict)  # and as arguments of `from_pretrained`
@@ -131,11 +147,15 @@ class Texts(Data, frozen=True, kw_only=True):
     arguments: dict[str, Any] = field(default_factory=dict)  # of the call
     decoding: dict[str, Any] = field(default_factory=dict)
     form: str = ""  # of the input
+    earlier: tuple[str, ...] = ()  # what an earlier call had otherwise
     stops: tuple[str, ...] = ()
 
     def situations(self) -> dict[str, bool]:
         options = {f"option:{name}": True for name in self.stated | self.passed | self.file}
-        return options | {f"change:{name}": True for name, _ in self.changes}
+        given = {*self.stated, *self.passed}
+        is_new = any(name == "set" and value.keys() - given for name, value in self.changes)
+        changes = {f"change:{name}": True for name, _ in self.changes}
+        return options | changes | {"sets-an-unstated-option": is_new}
 
 
 def _text(d: Draw, least: int = 0) -> str:
@@ -161,11 +181,12 @@ def _any(d: Draw) -> Texts:
         (None, model_type),
     ]
     declared, beside = d.pick(forms)
-    names = [d.pick(list(CHANGES)) for _ in range(d.pick((0, 1, 2, 3)))]
+    names = [d.pick(list(CHANGES)) for _ in range(d.pick((0, 1, 2, 3, 4)))]
     return replace(
         case,
         declared=declared,
         model_type=beside,
+        layout=d.pick(LAYOUTS),
         stated=d.some(OPTIONS, 6),
         passed=d.some(OPTIONS, 12),
         changes=tuple((name, d.pick(CHANGES[name])) for name in names),
@@ -176,12 +197,21 @@ def _any(d: Draw) -> Texts:
 def generic_texts(d: Draw) -> Texts:
     sides = d.some(dict.fromkeys(("padding_side", "truncation_side"), ("left",)), 2)
     shape = d.some(SHAPING, 2) | {"max_length": d.pick((4, 8, 16))}
-    return replace(_generic(d), stated=sides, arguments=shape)
+    others = ("truncation_side", "padding_side", "max_length", "pad_to_multiple_of", "stride")
+    earlier = tuple(d.pick(others) for _ in range(d.between(0, 2)))
+    return replace(_generic(d), stated=sides, arguments=shape, earlier=earlier)
 
 
 @strategy
 def changed_texts(d: Draw) -> Texts:
-    return replace(_any(d), declared=GENERIC, model_type=None)
+    case = replace(_any(d), declared=GENERIC, model_type=None, layout="")
+    settable = {name: OPTIONS[name] for name in SETTABLE}
+    changes = tuple(("set", {name: value}) for name, value in d.some(settable, 2).items())
+    return replace(
+        case,
+        stated=case.stated | d.some(settable, d.pick((1, 1, 2))),
+        changes=case.changes + changes,
+    )
 
 
 @strategy
@@ -192,11 +222,13 @@ def any_texts(d: Draw) -> Texts:
 
 @strategy
 def chats(d: Draw) -> Texts:
-    arguments = d.some(CHATTING, 4)
+    arguments = d.some(CHATTING, 4) | d.some({"continue_final_message": (True,)}, 6)
     if "continue_final_message" in arguments:
         arguments.pop("add_generation_prompt", None)
-    form = d.pick(("one", "one", "batch", "named templates", "parts"))
-    return replace(_any(d), arguments=arguments, form=form)
+    form = d.pick(("one", "one", "batch", "named templates", "saved template", "parts"))
+    case = _any(d)
+    texts = tuple(d.pick(("", " ")) + text + d.pick(("", " ", "\n")) for text in case.texts)
+    return replace(case, texts=texts, arguments=arguments | {"trims": d.one_in(2)}, form=form)
 
 
 @strategy
@@ -210,7 +242,8 @@ def collations(d: Draw) -> Texts:
 def streams(d: Draw) -> Texts:
     """Draw a prompt and two continuations, with stop strings that some of them hold."""
     case = _any(d) if d.fixed.get("classes") else _generic(d)
-    texts = (_text(d, 1), _text(d, 4) + " sat", _text(d, 4) + " the")
+    long_tokens = "".join(d.pick(("...", "  ", " Hello", " cats", "12", "\n\n")) for _ in range(2))
+    texts = (_text(d, 1), long_tokens + _text(d, 3) + " sat", _text(d, 4) + " the")
     whole = texts[0] + d.pick(texts[1:])
     starts = [d.between(max(len(texts[0]) - 2, 0), len(whole) - 1) for _ in range(d.between(1, 2))]
     stops = tuple(whole[start : start + d.pick((1, 2, 4, 7))] for start in starts)

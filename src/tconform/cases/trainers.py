@@ -12,7 +12,7 @@ from tconform.cases.prompts import Case, padded, plain_prompt
 from tconform.models.families import FAMILIES
 
 OPTIMISING: Menu = {
-    "optim": ("adamw_torch", "adamw_torch", "adafactor"),
+    "optim": ("adamw_torch", "adamw_torch", "adamw_torch", "adafactor"),
     "weight_decay": (0.5,),
     "max_grad_norm": (0.3,),
     "lr_scheduler_type": (
@@ -24,7 +24,7 @@ OPTIMISING: Menu = {
 }
 ANY: Menu = OPTIMISING | {
     "per_device_train_batch_size": (1, 3),
-    "gradient_accumulation_steps": (2, 3),
+    "gradient_accumulation_steps": (2, 3, 2),
     "logging_steps": (2, 0.5),
     "eval_strategy": ("steps", "epoch"),
     "save_strategy": ("steps", "epoch"),
@@ -45,7 +45,8 @@ RARE: Menu = {
     "include_num_input_tokens_seen": ("all", "non_padding"),
     "average_tokens_across_devices": (False,),
     "remove_unused_columns": (False,),
-    "neftune_noise_alpha": (1e-9,),  # too little to see, so that only the bookkeeping shows
+    "neftune_noise_alpha": (5.0,),
+    "adam_epsilon": (0.1,),
     "eval_on_start": (True,),
     "eval_delay": (2,),
 }
@@ -55,9 +56,12 @@ EVALUATING: Menu = {
     "eval_do_concat_batches": (False,),
     "include_for_metrics": (["inputs"], ["loss"]),
     "prediction_loss_only": (True,),
+    "batch_eval_metrics": (True,),
+    "eval_delay": (2, 1),
+    "dataloader_drop_last": (True,),
 }
 SAVING: Menu = {
-    "save_total_limit": (1, 2),
+    "save_total_limit": (1, 2, 2, 3),
     "save_only_model": (True,),
     "load_best_model_at_end": (True,),
     "metric_for_best_model": ("mean", "loss", "eval_loss"),
@@ -68,6 +72,13 @@ SCHEDULES: tuple[dict[str, Any], ...] = (
     {"lr_scheduler_type": "cosine_warmup_with_min_lr", "lr_scheduler_kwargs": {"min_lr": 0.02}},
     {"lr_scheduler_type": "polynomial", "lr_scheduler_kwargs": {"power": 2.0, "lr_end": 0.01}},
     {"lr_scheduler_type": "cosine_with_restarts", "lr_scheduler_kwargs": {"num_cycles": 2}},
+    {
+        "lr_scheduler_type": "reduce_lr_on_plateau",
+        "lr_scheduler_kwargs": {"patience": 0, "threshold": 0.9},
+        "eval_strategy": "steps",
+        "metric_for_best_model": "loss",
+    },
+    {"lr_scheduler_type": "cosine", "warmup_steps": 0.3},
     {"lr_scheduler_type": "inverse_sqrt", "lr_scheduler_kwargs": {"timescale": 2}},
     {
         "lr_scheduler_type": "warmup_stable_decay",
@@ -75,7 +86,8 @@ SCHEDULES: tuple[dict[str, Any], ...] = (
     },
 )
 # What the caller hands to Trainer besides its arguments.
-PARTS = ("a loss of its own", "metrics", "early stopping", "a stream", "frozen embeddings")
+PARTS = ("a loss of its own", "a mean loss", "a stream", "frozen embeddings", "an optimiser")
+EVALUATING_PARTS = ("shortened logits", "two sets")
 
 
 class Run(Case, frozen=True, kw_only=True):
@@ -135,15 +147,38 @@ def interruptions(d: Draw) -> Run:
 
 @strategy
 def any_runs(d: Draw) -> Run:
-    arguments = d.some(ANY, 2) | d.some(RARE, 6) | d.some(EVALUATING, 4)
-    if d.one_in(3):
-        arguments |= d.pick(SCHEDULES)
-    parts = {part for part in PARTS if d.one_in(4)}
-    if "save_strategy" in arguments:
-        arguments |= d.some(SAVING, 2) | {"eval_strategy": arguments["save_strategy"]}
-        parts |= {"metrics"} if arguments.get("metric_for_best_model") == "mean" else set()
-    if "metric_for_best_model" not in arguments:
-        parts.discard("early stopping")
+    """Draw all arguments, and those of the check's own topic most often."""
+    topic = d.fixed["topic"]
+    arguments = d.some(ANY, 2) | d.some(RARE, 5 if topic == "stepping" else 12)
+    parts = {part for part in PARTS if d.one_in(4 if topic == "stepping" else 10)}
+    if topic == "stepping" and d.one_in(2):
+        arguments |= d.in_turn(SCHEDULES)
+    if topic == "evaluating":
+        arguments |= {"eval_strategy": d.pick(("steps", "epoch"))} | d.some(EVALUATING, 3)
+        parts |= {"metrics", *(part for part in EVALUATING_PARTS if d.one_in(3))}
+    if topic in {"saving", "resuming"}:
+        when = d.pick(("steps", "steps", "epoch"))
+        arguments |= {
+            "save_strategy": when,
+            "eval_strategy": when,
+            "eval_steps": 1,
+            "save_steps": d.pick((1, 2)),
+        }
+        arguments |= d.some(SAVING, 2) | {"num_train_epochs": 3, "per_device_train_batch_size": 2}
+        parts |= {
+            "metrics",
+            *["early stopping"] * ("metric_for_best_model" in arguments and d.one_in(2)),
+        }
+    if topic == "saving" and "metric_for_best_model" in arguments and d.one_in(4):
+        arguments["save_strategy"] = "best"
+    if topic == "resuming":
+        arguments = {
+            k: v for k, v in arguments.items() if k not in {"save_total_limit", "save_only_model"}
+        }
+        arguments |= {"restore_callback_states_from_checkpoint": not d.one_in(4)} | d.some(
+            {"ignore_data_skip": (True,)}, 6
+        )
     if "a stream" in parts:
         arguments.setdefault("max_steps", 5)
-    return replace(_run(d, d.between(4, 7)), arguments=arguments, parts=tuple(sorted(parts)))
+    run = replace(_run(d, d.between(4, 7)), arguments=arguments, parts=tuple(sorted(parts)))
+    return replace(run, interrupted_at=d.between(1, 2) if topic == "resuming" else 0)

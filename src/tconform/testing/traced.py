@@ -179,7 +179,11 @@ def _evaluate(source: str, compute: Callable[[], Any]) -> Traced:
     script = RECORD.get().script
     try:
         traced = Traced(source, compute())
-    except (Exception, SystemExit) as raised:
+    except BaseException as raised:
+        # A panic in Rust code, such as that of `tokenizers`, has no class that can be imported.
+        is_a_panic = type(raised).__name__ == "PanicException"
+        if not (is_a_panic or isinstance(raised, Exception | SystemExit)):
+            raise
         if script:
             script.statements.append(source)
         raise Crash from raised

@@ -37,6 +37,11 @@ class Truth(ABC):
     ) -> tuple[Any, dict[str, Tensor]]:
         """Return the training loss, and the gradient of each weight for which that is known."""
 
+    def next_token_table(self, vocab: int, temperature: float | None = None) -> list[list[float]]:
+        """Return the probability of each token after each single token."""
+        logits = self.run(Prompt(tokens=tuple((token,) for token in range(vocab)))).logits[:, 0]
+        return (logits / (temperature or 1)).softmax(-1).tolist()
+
     def generate(self, case: Generation, sampled: Sequence[Sequence[int]] = ()) -> Decoded:
         """Decode as the case asks, up to the first choice that rounding could turn.
 

@@ -41,6 +41,7 @@ def probe_for(model: Model) -> Probe:
 
 def forget_answers() -> None:
     probe_of.cache_clear()
+    models.parsed_config.cache_clear()
     _probe_of_spec.cache_clear()
 
 
@@ -332,6 +333,9 @@ PROBES: dict[str, Question] = {
     "continuous batching": lambda p: (
         hasattr(transformers, "ContinuousBatchingConfig")
         and p.model_class._supports_attention_backend
+    ),
+    "a seed for continuous batching": lambda p: (
+        p.offers("continuous batching") and hasattr(transformers.ContinuousBatchingConfig, "seed")
     ),
     # Training.
     "Trainer": lambda _: transformers.utils.is_accelerate_available(),

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import transformers
 from transformers.models.auto import modeling_auto
@@ -92,11 +92,13 @@ def _attempted(use: Callable[[Any], object], prompt: Any) -> str:
         value = use(prompt)
     except Exception as problem:  # noqa: BLE001 - coming to raise is a change like any other
         return complaint(problem)
-    return value if isinstance(value, _Kind) else json.dumps(value, ensure_ascii=False)
+    return value.words if isinstance(value, _Kind) else json.dumps(value, ensure_ascii=False)
 
 
-class _Kind(str):
+class _Kind(NamedTuple):
     """A description, which is shown without quotes."""
+
+    words: str
 
 
 def _kind_of(value: Any) -> _Kind:

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from typing import Any
 
+import torch
 import transformers
 
 
@@ -27,19 +28,33 @@ def answer_of(output: Any) -> dict[str, Any]:
     }
 
 
-def all_at_once(model: Any, prompts: Any, settings: Any, config: Any) -> list[list[Any]]:
+def all_at_once(
+    model: Any, prompts: Any, settings: Any, config: Any, route: str
+) -> list[list[Any]]:
     """For each prompt, the answers that `generate_batch` gives in its place."""
-    outputs = model.generate_batch(prompts, settings, config, progress_bar=False)
-    answers, each = list(map(answer_of, outputs.values())), settings.num_return_sequences or 1
+    each, options = settings.num_return_sequences or 1, {"progress_bar": False}
+    if route == "keyword":
+        options["max_new_tokens"], settings.max_new_tokens = settings.max_new_tokens, 2
+    elif route == "model config":
+        model.config.eos_token_id, settings.eos_token_id = settings.eos_token_id, None
+    elif route == "second call":
+        model.generate_batch(prompts[::-1], settings, config, persistent_manager=True, **options)
+    outputs = model.generate_batch(
+        prompts, None if route == "model" else settings, config, **options
+    )
+    answers = list(map(answer_of, outputs.values()))
     return [answers[start : start + each] for start in range(0, len(prompts) * each, each)]
 
 
-def managed(model: Any, requests: Any, settings: Any, config: Any) -> list[list[Any]]:
+def managed(model: Any, requests: Any, settings: Any, config: Any, by_id: bool) -> list[list[Any]]:
     """The same from a manager. Requests come and go at given passes, so timing has no part."""
-    manager = model.init_continuous_batching(settings, config)
+    manager = model.init_continuous_batching(
+        None if settings is model.generation_config else settings, config
+    )
     waiting, passes = dict(enumerate(requests)), itertools.count(1)
     answers: list[list[Any]] = [[] for _ in requests]
     streams: dict[str, list[int]] = {}
+    turns = itertools.count()
 
     def act(now: int) -> None:
         for number, request in enumerate(requests):
@@ -56,7 +71,8 @@ def managed(model: Any, requests: Any, settings: Any, config: Any) -> list[list[
     def take(output: Any) -> None:
         earlier, answer = streams.get(output.request_id, []), answer_of(output)
         streams[output.request_id] = answer["tokens"]
-        if answer["tokens"][: len(earlier)] != earlier:
+        shared = min(len(earlier), len(answer["tokens"]))  # fetching by id can reorder a stream
+        if answer["tokens"][:shared] != earlier[:shared]:
             raise AssertionError(f"a stream went from {earlier} to {answer['tokens']}")
         if output.is_finished():
             answers[int(output.request_id.split("_")[0])].append(answer)
@@ -68,7 +84,10 @@ def managed(model: Any, requests: Any, settings: Any, config: Any) -> list[list[
             while manager.is_running() and (waiting or any(map(is_owed, range(len(requests))))):
                 if not any(map(is_owed, range(len(requests)))):
                     act(999)
-                if output := manager.get_result(timeout=0.05):
+                asked = f"{next(turns) % len(requests)}_" if by_id else None
+                if output := manager.get_result(asked, timeout=0.05):
+                    if by_id and output.request_id != asked:
+                        raise AssertionError(f"asked for {asked}, and got {output.request_id}")
                     take(output)
         finally:
             manager.stop(block=True)
@@ -78,4 +97,18 @@ def managed(model: Any, requests: Any, settings: Any, config: Any) -> list[list[
 
 
 def state_of(model: Any) -> list[Any]:
-    return [model.config._attn_implementation, model.training, model.generation_config.to_dict()]
+    return [model.config._attn_implementation, model.training]
+
+
+def summary_of(answers: Any) -> dict[str, Any]:
+    firsts = [copies[0] for copies in answers]
+    logprobs = [value for answer in firsts for value in answer["logprobs"]]
+    return {"tokens": [answer["tokens"] for answer in firsts], "logprobs": torch.tensor(logprobs)}
+
+
+def chains_of(answers: Any) -> Any:
+    return torch.tensor([one["prompt"] + one["tokens"] for copies in answers for one in copies])
+
+
+def most_tokens(answers: Any) -> int:
+    return max((len(answer["tokens"]) for answer in answers), default=0)

@@ -1,5 +1,6 @@
 """Build and call a model."""
 
+import copy
 import functools
 import inspect
 import json
@@ -18,8 +19,13 @@ def new_config(family: str, **options: Any) -> Any:
 
 
 def config_from_file(config: dict[str, Any]) -> Any:
+    return copy.deepcopy(parsed_config(json.dumps(config)))
+
+
+@functools.lru_cache(maxsize=16)
+def parsed_config(text: str) -> Any:
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(json.dumps(config))
+        Path(folder, "config.json").write_text(text)
         return transformers.AutoConfig.from_pretrained(folder)
 
 

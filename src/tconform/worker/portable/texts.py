@@ -1,6 +1,7 @@
 """Use a tokenizer, and return what it gives as plain values, by name."""
 
 import copy
+import itertools
 import json
 from typing import Any, Literal
 
@@ -11,11 +12,13 @@ from tconform.worker.portable.tokenizers import changed
 
 TEMPLATE = (
     "{{ bos_token }}{% if tools %}{{ tools | tojson }}{% endif %}"
-    "{% for d in documents or [] %}{{ d | tojson(indent=1) }}{% endfor %}{{ own_variable }}\n"
+    "{% for d in documents or [] %}{{ d | tojson(indent=1) }}{% endfor %}{{ own_variable }}"
+    "{% for n in range(3) %}{% if n %}{% break %}{% endif %}{{ pad_token }}{% endfor %}\n"
     "{% for m in messages %}\n"
     "  {% set text = m.content if m.content is string else m.content[-1].text %}\n"
+    "  {% set text = text | trim if trims else text %}\n"
     "  {% if m.role == 'assistant' %}A: {% generation %}{{ text }}{% endgeneration %}"
-    "{{ eos_token }}{% else %}{{ m.role }}: {{ text | trim }}{% endif %}\n\n"
+    "{{ eos_token }}{% else %}{{ m.role }}: {{ text }}{% endif %}\n\n"
     "{% endfor %}{% if add_generation_prompt %}A:{% endif %}"
 )
 
@@ -23,7 +26,9 @@ TEMPLATE = (
 def plain_values(encoded: Any) -> Any:
     if hasattr(encoded, "items"):
         return {key: plain_values(value) for key, value in encoded.items()}
-    return [str(encoded.dtype), encoded.tolist()] if torch.is_tensor(encoded) else encoded
+    if hasattr(encoded, "dtype"):
+        return [str(encoded.dtype), plain_values(encoded.tolist())]
+    return list(map(plain_values, encoded)) if isinstance(encoded, list) else encoded
 
 
 def description_of(tokenizer: Any) -> dict[str, Any]:
@@ -80,10 +85,25 @@ def call_of(tokenizer: Any, texts: Any, form: str, **arguments: Any) -> dict[str
         "targets": {"text": texts, "text_target": texts[::-1]},
     }[form]
     encoded = tokenizer(**inputs, **arguments)
+    shape = {name: value for name, value in arguments.items() if not name.startswith("return_")}
     return {
         "encoded": plain_values(encoded),
         "words": [encoded.word_ids(0), encoded.sequence_ids(0), encoded.char_to_token(0, 1)],
+        "alone": plain_values(
+            tokenizer.encode(texts[0], texts[1] if form == "pairs" else None, **shape)
+        ),
     }
+
+
+def call_nearly_alike(tokenizer: Any, texts: Any, change: str, **arguments: Any) -> None:
+    """Make a call that differs from this one in a single side or argument."""
+    if change.endswith("side"):
+        side = getattr(tokenizer, change)
+        setattr(tokenizer, change, "left" if side == "right" else "right")
+        tokenizer(texts, **arguments)
+        setattr(tokenizer, change, side)
+    else:
+        tokenizer(texts, **arguments | {change: 32 if change == "max_length" else 2})
 
 
 def padding_of(tokenizer: Any, texts: Any, **arguments: Any) -> dict[str, Any]:
@@ -132,7 +152,7 @@ def chat_of(tokenizer: Any, texts: Any, form: str, **arguments: Any) -> dict[str
     if kind := arguments.get("tools"):
         weather.__annotations__ = {"city": str, "unit": Literal["c", "f"], "days": list[int] | None}
         arguments["tools"] = [weather if kind == "functions" else {"name": "é<", "b": 1, "a": [2]}]
-    if form == "named templates":
+    if form in {"named templates", "saved template"}:
         tokenizer = changed(tokenizer, "copy", "saved")
     before, masks = json.dumps(chats), arguments.pop("return_assistant_tokens_mask", False)
     apply = tokenizer.apply_chat_template
@@ -205,3 +225,27 @@ def streamed(tokenizer: Any, texts: Any, **options: Any) -> dict[str, Any]:
         "joined": list(map("".join, pieces)),
         "decoded": [tokenizer.decode(shown, **options)] * 2,
     }
+
+
+def stops_across_tokens(tokenizer: Any, text: str) -> dict[str, Any]:
+    """Try stop strings that reach into each token from the text before it, on every prefix."""
+    ids = tokenizer.encode(f"a{text}", add_special_tokens=False)[:12]
+    so_far = [
+        tokenizer.decode(ids[:n], clean_up_tokenization_spaces=False) for n in range(len(ids) + 1)
+    ]
+    places = [(len(before), len(after)) for before, after in itertools.pairwise(so_far[1:])]
+    stops = {
+        so_far[-1][start - 1 : end]
+        for start, stop in places
+        if stop > start + 1
+        for end in (start + 1, stop)
+    }
+    found, expected = {}, {}
+    for stop in sorted(stop for stop in stops if stop and "\ufffd" not in stop)[:5]:
+        criterion = transformers.StopStringCriteria(tokenizer, [stop])
+        found[stop] = [
+            bool(criterion(torch.tensor([ids[:n]]), None)) for n in range(1, len(ids) + 1)
+        ]
+        ends = [sum(text.startswith(stop, n) for n in range(len(text))) for text in so_far]
+        expected[stop] = [ends[n] > ends[n - 1] for n in range(1, len(ends))]
+    return {"found": found, "expected": expected}

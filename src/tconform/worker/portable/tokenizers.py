@@ -80,7 +80,9 @@ def with_choices(made: Any, special: list[str], **choices: Any) -> Any:
     return made
 
 
-def loaded_tokenizer(made: Any, declared: Any, model_type: Any, stated: Any, **passed: Any) -> Any:
+def loaded_tokenizer(
+    made: Any, declared: Any, model_type: Any, stated: Any, layout: str, **passed: Any
+) -> Any:
     names = {"unk": "<unk>", "bos": "<s>", "eos": "</s>", "pad": "<pad>"}
     config: dict[str, Any] = {f"{name}_token": token for name, token in names.items()}
     fields = ("content", "lstrip", "rstrip", "single_word", "normalized", "special")
@@ -88,7 +90,15 @@ def loaded_tokenizer(made: Any, declared: Any, model_type: Any, stated: Any, **p
     config["added_tokens_decoder"] = {t["id"]: {key: t[key] for key in fields} for t in added}
     config |= {"tokenizer_class": declared} if declared else {}
     with tempfile.TemporaryDirectory() as folder:
-        made.save(f"{folder}/tokenizer.json")
+        if "vocab.json" in layout and "ByteLevel" in str(made.decoder):
+            made.model.save(folder)
+        else:
+            made.save(f"{folder}/tokenizer.json")
+        if "special_tokens_map" in layout:
+            del config["added_tokens_decoder"]
+            named = {key: config.pop(key) for key in list(config) if key.endswith("_token")}
+            named["eos_token"] = {"content": "</s>", "lstrip": True, "normalized": False}
+            Path(folder, "special_tokens_map.json").write_text(json.dumps(named))
         Path(folder, "tokenizer_config.json").write_text(json.dumps(config | stated))
         if model_type:
             Path(folder, "config.json").write_text(json.dumps({"model_type": model_type}))
@@ -104,6 +114,14 @@ def changed(tokenizer: Any, change: str, value: Any) -> Any:
         with tempfile.TemporaryDirectory() as folder:
             tokenizer.save_pretrained(folder)
             return transformers.AutoTokenizer.from_pretrained(folder)
+    elif change == "add_special_tokens too":
+        (key,) = value
+        tokenizer.add_special_tokens({key: ["<first>"]})
+        tokenizer.add_special_tokens(copy.deepcopy(value), False)  # which keeps the earlier ones
+    elif change == "add_tokens as special":
+        tokenizer.add_tokens(list(value), special_tokens=True)
+    elif change == "add_tokens with flags":
+        tokenizer.add_tokens([tokenizers.AddedToken(**value)])
     elif change == "copy":
         return (
             copy.deepcopy(tokenizer)

@@ -26,7 +26,7 @@ def own_loss(output: Any, labels: Any, num_items_in_batch: Any = None) -> Any:
     return 2 * total / (num_items_in_batch or (targets >= 0).sum())
 
 
-def own_metrics(prediction: Any) -> dict[str, float]:
+def own_metrics(prediction: Any, compute_result: bool = True) -> dict[str, float]:
     given = [getattr(prediction, n, None) for n in ("predictions", "label_ids", "inputs", "losses")]
     batches = [part if isinstance(part, list) else [part] for part in given if part is not None]
     means = [float(sum(batch.mean() for batch in part)) for part in batches]
@@ -53,14 +53,23 @@ def new_trainer(model: Any, folder: str, rows: Any, parts: Any = (), **arguments
     model.config.keys_to_ignore_at_inference = ["past_key_values", "cache"]
     if "frozen embeddings" in parts:
         model.get_input_embeddings().requires_grad_(False)
+    if "a mean loss" in parts:  # as in a model that knows nothing of num_items_in_batch
+        model.accepts_loss_kwargs = model.base_model.accepts_loss_kwargs = False
+    optimiser = torch.optim.SGD(model.parameters(), 0.03, 0.9) if "an optimiser" in parts else None
     trainer = transformers.Trainer(
         model=model,
         args=transformers.TrainingArguments(folder, **plain | arguments),
         train_dataset=Stream() if "a stream" in parts else examples,
-        eval_dataset=examples[:4],
+        eval_dataset={"a": examples[:4], "b": examples[2:]}
+        if "two sets" in parts
+        else examples[:5],
+        optimizers=(optimiser, None),
+        preprocess_logits_for_metrics=(lambda logits, _: logits[..., :3])
+        if "shortened logits" in parts
+        else None,
         data_collator=collate,
         compute_metrics=own_metrics if "metrics" in parts else None,
-        callbacks=[transformers.EarlyStoppingCallback(1, 0.2)] * ("early stopping" in parts),
+        callbacks=[transformers.EarlyStoppingCallback(3, 0.2)] * ("early stopping" in parts),
         **{"compute_loss_func": own_loss} if "a loss of its own" in parts else {},
     )
     trainer.remove_callback(transformers.PrinterCallback)
@@ -80,7 +89,7 @@ def trained(trainer: Any, ids: Any, **how: Any) -> dict[str, Any]:
     }
 
 
-def everything_about(trainer: Any, ids: Any) -> dict[str, Any]:
+def everything_about(trainer: Any, ids: Any, **how: Any) -> dict[str, Any]:
     """Train and predict, and return all that does not depend on the clock."""
 
     class Listener(transformers.TrainerCallback):  # type: ignore[misc]
@@ -99,15 +108,15 @@ def everything_about(trainer: Any, ids: Any) -> dict[str, Any]:
 
     events: list[str] = []
     trainer.add_callback(Listener())
-    results, state = trained(trainer, ids), trainer.state
+    results, state = trained(trainer, ids, **how), trainer.state
     del results["losses"]  # which some releases round
     kept = {"epoch", "step", "grad_norm", "learning_rate", "num_input_tokens_seen", "eval_loss"}
-    kept |= {"eval_mean", "eval_rest"}
+    kept |= {"eval_mean", "eval_rest", "eval_a_loss", "eval_b_mean"}
     logged = {
         k: [float(log[k]) for log in state.log_history if log.get(k) is not None] for k in kept
     }
     logged["loss"] = [log["loss"] / 4 for log in state.log_history if "loss" in log]
-    prediction = trainer.predict(trainer.eval_dataset[::-1])
+    prediction = trainer.predict([{"input_ids": [1, 2, 3, 4][:n]} for n in (2, 4, 3, 4, 2)])
     arrays = [
         part if isinstance(part, list) else [part] for part in prediction[:2] if part is not None
     ]
@@ -117,6 +126,8 @@ def everything_about(trainer: Any, ids: Any) -> dict[str, Any]:
         "events": events,
         "checkpoints": sorted(p.name for p in Path(trainer.args.output_dir).glob("checkpoint-*")),
         "best checkpoint": Path(state.best_model_checkpoint or "").name,
+        "best value": float(state.best_metric or 0),
+        "last checkpoint": sorted(p.name for p in checkpoint_of(trainer, -1).glob("*")),
         "operations": state.total_flos / 1e5,
         "shapes of the predictions": shapes_of(tensors),
         "predictions": joined([t.clamp(min=-3) for part in tensors for t in part]),
@@ -125,6 +136,13 @@ def everything_about(trainer: Any, ids: Any) -> dict[str, Any]:
             len(module._forward_hooks) for module in [trainer.model.get_input_embeddings()]
         ),
     }
+
+
+def checkpoint_of(trainer: Any, place: int) -> Path:
+    """One of the checkpoints that are left, or the nearest that there is."""
+    folders = Path(trainer.args.output_dir).glob("checkpoint-*")
+    ordered = sorted(folders, key=lambda folder: int(folder.name.split("-")[1]))
+    return ordered[min(place, len(ordered) - 1)] if ordered else Path(trainer.args.output_dir)
 
 
 def in_two_processes(model: Any, rows: Any, ids: Any, **arguments: Any) -> Any:
