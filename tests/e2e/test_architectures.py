@@ -58,3 +58,25 @@ def test_a_config_of_any_architecture_says_which_truth_applied(tconform, tmp_pat
 def test_a_family_that_cannot_be_checked_is_refused(tconform, family, complaint):
     run = tconform("matrix", "5.27.1", "--family", family)
     assert (run.code, complaint in run.err) == (2, True)
+
+
+def test_a_plugin_for_another_architecture_is_held_to_stock(tconform, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import transformers\n"
+        "families = ['gpt2']\n"
+        "def load(path, **options):\n"
+        "    model = transformers.AutoModelForCausalLM.from_pretrained(path, **options)\n"
+        "    model.transformer.h[0].mlp.register_forward_hook(lambda m, args, x: x * 1.1)\n"
+        "    return model\n"
+    )
+    run = tconform("matrix", "5.27.1", "--plugin", "mine.py", "-k", "defaults or any_split")
+    statuses = run.statuses("5.27.1")
+    assert statuses["cache/any_split_equals_one_pass[gpt2-tokens]"] == "pass"
+    assert statuses["checkpoint/the_same_files_give_the_same_results[gpt2-defaults]"] == "wrong"
+    assert run.results["answer"]["passed"] == []
+
+
+def test_bisect_follows_another_architecture(tconform):
+    ends = ("--good", "5.15.1", "--bad", "5.14.1", "--family", "bamba")
+    run = tconform("bisect", *ends, "-k", "same_files and defaults", "--no-explain")
+    assert (run.code, run.results["bisections"][0]["stages"][0]["fixes"]) == (0, True)

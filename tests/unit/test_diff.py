@@ -113,3 +113,32 @@ def test_a_search_is_short_and_notices_flips():
     ends = (Judged("good"), Judged("bad"))
     assert len(first_turn(1000, ends, lambda n: ends[n >= 777], 1).answers) <= 12
     assert first_turn(4, ends, lambda n: ends[n == 1], 2).flips == 3
+
+
+def recording(name, *numbers, tolerance=1e-4, reason=""):
+    return Outcome(name, "pass", 0, tolerance, reason=reason, recorded=Recorded("", numbers))
+
+
+def kinds_between(before, after):
+    sides = ({0: CaseResult(list(outcomes))} for outcomes in (before, after))
+    return [found.kind for found in differences("s/i[llama]", *sides)]
+
+
+def test_only_the_earlier_builds_noise_excuses_another_value():
+    assert kinds_between([recording("x", 1, tolerance=1)], [recording("x", 1.5)]) == []
+    assert kinds_between([recording("x", 1)], [recording("x", 1.5, tolerance=1)]) == ["differs"]
+
+
+def test_other_sampled_tokens_excuse_what_follows_from_them_alone():
+    def sampled(first, tokens, later):
+        seeded = [recording(n, x, reason="seeded") for n, x in [("tokens", tokens), ("z", later)]]
+        return [recording("first scores", first), *seeded]
+
+    assert kinds_between(sampled(1, 1, 1), sampled(1, 2, 2)) == ["drifted"]
+    assert kinds_between(sampled(1, 1, 1), sampled(1, 1, 2)) == ["differs"]
+    assert kinds_between(sampled(1, 1, 1), sampled(2, 2, 2)) == ["differs", "drifted"]
+
+
+def test_a_near_tie_on_one_side_is_no_change():
+    tie = CaseResult([], Outcome(ENDING, "unsupported", reason="near tie"))
+    assert differences("s/i[llama]", {0: CaseResult([Outcome("x", "pass")])}, {0: tie}) == []

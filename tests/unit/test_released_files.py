@@ -44,12 +44,12 @@ def test_results_are_rendered_whole(tmp_path):
     )
 
 
-def test_their_cases_are_still_the_ones_that_are_drawn():
+def test_their_cases_are_still_drawn_but_for_their_variations():
     cases = Cases(Catalog(), 0)
     for check in schema.load(RELEASED).subjects[0].checks:
-        assert [drawn.digest for drawn in cases.drawn(check.id, check.digests)] == [
-            *check.digests.values()
-        ]
+        for number, drawn in zip(check.digests, cases.drawn(check.id, check.digests), strict=True):
+            is_varied = bool(drawn.traits & {"past", "call_spelling"})
+            assert (drawn.digest == check.digests[number]) != is_varied
 
 
 def test_the_printed_accept_entries_still_accept_all_but_a_dead_process():

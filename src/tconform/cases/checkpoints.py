@@ -60,6 +60,7 @@ class SharedFiles(Case, frozen=True, kw_only=True):
                 "a plain pass": ("outputs_of", {"input_ids": ids, "labels": ids, **inner}),
                 "masked rows": ("outputs_of", masked | {"labels": labels}),
                 "training": ("gradients_of", {"input_ids": ids, "labels": labels}),
+                "other implementations": ("with_other_implementations", masked),
             }
         packed = {"position_ids": torch.stack([slots % 7, slots + 30]), "use_cache": False}
         return {

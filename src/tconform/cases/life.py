@@ -2,7 +2,7 @@
 
 from tconform.cases import architectures
 from tconform.cases.draw import Draw, or_for_others, strategy
-from tconform.cases.models import tiny_model
+from tconform.cases.models import CERTAIN, tiny_model
 from tconform.cases.prompts import Case, plain_prompt
 from tconform.cases.variations import CHANGES, events_for
 from tconform.models.description import Event
@@ -29,6 +29,5 @@ def _plain_life(d: Draw) -> Life:
 @strategy
 @or_for_others(_plain_life)
 def lives(d: Draw) -> Life:
-    certain = dict.fromkeys(["attention_dropout", "residual_dropout", "layer_dropout"], 0.0)
-    model = tiny_model(d, tied=d.one_in(2), **certain)
+    model = tiny_model(d, tied=d.one_in(2), **CERTAIN)
     return _events(d, Case(model=model, prompt=plain_prompt(d, model, shortest=2)))

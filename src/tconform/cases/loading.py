@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tconform.cases.calls import VOCAB, Call, Menu, any_model, any_prompt
 from tconform.cases.draw import Draw, strategy
-from tconform.cases.models import tiny_model
+from tconform.cases.models import CERTAIN, tiny_model
 from tconform.cases.prompts import Prompt, tokens
 from tconform.cases.settings import COMMON, OCCASIONAL, RARE, SAMPLING
 from tconform.models.description import Description
@@ -285,12 +285,9 @@ def generation_configs(d: Draw) -> Call:
 
 @strategy
 def method_calls(d: Draw) -> Call:
-    certain = dict.fromkeys(
-        ["attention_dropout", "residual_dropout", "layer_dropout", "router_jitter"], 0.0
-    )
     name, model = (
         d.in_turn([*METHODS, "resizing", "resizing", "extending"]),
-        any_model(d, tied=d.one_in(2), **certain),
+        any_model(d, tied=d.one_in(2), **CERTAIN),
     )
     return Call(
         model=model,

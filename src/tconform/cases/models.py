@@ -15,6 +15,10 @@ ATTENTIONS = ("eager", "sdpa")
 UNFIXED = ("eager", "default")
 # (query heads, key and value heads): plain, grouped and multi-query.
 HEADS = ((2, 2), (4, 2), (2, 1), (6, 2), (3, 3), (6, 3))
+# With these fields, a model draws no random numbers in training.
+CERTAIN: dict[str, Any] = dict.fromkeys(
+    ["attention_dropout", "residual_dropout", "layer_dropout", "router_jitter"], 0.0
+)
 Window = Literal["any", "none", "some layer", "every layer"]
 
 

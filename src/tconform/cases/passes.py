@@ -238,7 +238,7 @@ def _plain_options(d: Draw) -> Options:
         output_hidden_states=d.one_in(2),
         # With the router's logits, a tuple begins with their loss.
         return_dict=d.in_turn((True, False)) or "output_router_logits" in case.model.options,
-        logits_to_keep=d.in_turn((None, 1, 2)),
+        logits_to_keep=d.in_turn((None, 2, (1, 0))),
     )
 
 

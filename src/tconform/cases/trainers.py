@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tconform.cases.calls import Menu
 from tconform.cases.draw import Draw, strategy
-from tconform.cases.models import tiny_model
+from tconform.cases.models import CERTAIN, tiny_model
 from tconform.cases.prompts import Case, padded, plain_prompt
 from tconform.models.families import FAMILIES
 
@@ -111,9 +111,9 @@ class Run(Case, frozen=True, kw_only=True):
 
 
 def _run(d: Draw, rows: int, dropout: float = 0.0) -> Run:
-    rates = dict.fromkeys(["residual_dropout", "layer_dropout", "router_jitter"], 0.0)
+    rates: dict[str, Any] = CERTAIN | {"attention_dropout": dropout}
     # Rounding can carry an input over a ReLU's kink, and later steps would spread that.
-    model = tiny_model(d, rarity=12, activation="gelu", attention_dropout=dropout, **rates)
+    model = tiny_model(d, rarity=12, activation="gelu", **rates)
     prompt = padded(d, plain_prompt(d, model, batch=rows, shortest=5, longest=7), "right")
     longer = tuple((1 + row[0] // 2, *row) for row in prompt.tokens)  # so each has a label
     mask = tuple((1, *row) for row in prompt.full_mask)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tconform.cases import architectures
 from tconform.cases.draw import Draw, or_for_others, strategy
-from tconform.cases.models import tiny_model
+from tconform.cases.models import CERTAIN, tiny_model
 from tconform.cases.prompts import Case, Rows, rich_prompt
 from tconform.models.families import FAMILIES
 from tconform.reference.decoder import IGNORED_LABEL
@@ -35,8 +35,7 @@ class Step(Case, frozen=True, kw_only=True):
 
 
 def _step(d: Draw, rates: dict[str, Any]) -> Step:
-    rates = dict.fromkeys([*DROPOUTS, "router_jitter"], 0.0) | rates
-    model = tiny_model(d, **rates)
+    model = tiny_model(d, **CERTAIN | rates)
     prompt = rich_prompt(d, model, sides=("right", "left"), shortest=3, longest=8)
     # The first row stays whole, so that there is always something to learn.
     first = tuple(token or 1 for token in prompt.tokens[0])

@@ -17,7 +17,10 @@ CHANGES: tuple[Event, ...] = ("grown", "updated")
 def events_for(model: Any) -> list[Event]:
     """List the events after which the model must give what it gave before."""
     left_out = [*CHANGES, *["in_training_mode"] * model.is_random_in_training]
-    return [event for event in get_args(Event) if event not in left_out]
+    events = [event for event in get_args(Event) if event not in left_out]
+    # Few models have experts, so for those that do, their implementations come up more often.
+    often = 3 if model.has_experts else 0
+    return [event for event in events for _ in range(often if event.endswith("experts") else 1)]
 
 
 def varied(d: "Draw", case: T) -> T:

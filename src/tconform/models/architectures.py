@@ -42,9 +42,10 @@ def tiny_size(key: str, size: int) -> int | None:
     return next((tiny for pattern, tiny in sizes["rules"] if re.fullmatch(pattern, key)), None)
 
 
-def other_value(table: str, key: str, value: Any) -> dict[str, Any] | None:
+def other_value(table: str, key: str, values: dict[str, Any]) -> dict[str, Any] | None:
     """Return the keys that give this option another value, if this table of options has one."""
-    for entry in _table("options")[table]:
+    value = values[key]
+    for entry in (e for e in _table("options")[table] if e.get("beside", key) in values):
         if re.fullmatch(entry["key"], key) and value in entry.get("from", [value]):
             other = None if entry.get("to") == "null" else entry.get("to")
             change: dict[str, Any] = entry.get("sets") or {key: other, **entry.get("with", {})}

@@ -17,6 +17,8 @@ Event = Literal[
     "with_checkpointing",
     "after_checkpointing",
     "with_attention_switched_back",
+    "with_looped_experts",
+    "with_batched_experts",
     "copied",
     "reloaded",
     "reassigned",
@@ -160,6 +162,10 @@ class Description(Varied, frozen=True, kw_only=True):
     @property
     def active_window(self) -> int | None:
         return self.window if self.spans != {None} else None
+
+    @property
+    def has_experts(self) -> bool:
+        return self.experts > 0
 
     @property
     def is_random_in_training(self) -> bool:

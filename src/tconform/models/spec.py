@@ -36,6 +36,10 @@ class ModelSpec(Varied, frozen=True, kw_only=True):
         return min(int(self.config.get("vocab_size", ORDINARY_TOKENS)), ORDINARY_TOKENS)
 
     @property
+    def has_experts(self) -> bool:
+        return "experts" in json.dumps(self.config)
+
+    @property
     def is_random_in_training(self) -> bool:
         return bool(re.search(rf'"{DROPOUT.pattern}": 0\.0*[1-9]', json.dumps(self.config)))
 

@@ -92,32 +92,30 @@ def _of_numbers(old: Behaviour, new: Behaviour) -> Iterator[Shift]:
 
 def _of_texts(old: Behaviour, new: Behaviour) -> Iterator[Shift]:
     for topic in (topic for topic in old.continuations if topic in new.continuations):
-        pairs = list(
-            enumerate(zip(old.continuations[topic], new.continuations[topic], strict=True))
-        )
-        for number, (before, after) in pairs:
+        pairs = list(zip(old.continuations[topic], new.continuations[topic], strict=True))
+        for number, (before, after) in enumerate(pairs):
             part = _parting(before, after)
-            is_a_tie = (
-                topic != SEEDED
-                and min(before.margins[part : part + 1], default=1e9) < 2 * old.noise
-            )
-            if before.tokens != after.tokens and not is_a_tie:
-                rests = (
-                    json.dumps("".join(c.pieces[part:])[:MOST_SHOWN], ensure_ascii=False)
-                    for c in (before, after)
-                )
-                shared = json.dumps("".join(before.pieces[:part])[-MOST_SHOWN:], ensure_ascii=False)
+            is_a_tie = any(margin < 2 * old.noise for margin in before.margins[part : part + 1])
+            if before.tokens != after.tokens and (topic == SEEDED or not is_a_tie):
+                shared = "".join(before.pieces[:part])[-MOST_SHOWN:]
+                where = f"after {_quoted([shared])}" if part else "from the first token"
                 yield Shift(
-                    topic, number, *rests, f"after {shared}" if part else "from the first token"
+                    topic,
+                    number,
+                    _quoted(before.pieces[part:]),
+                    _quoted(after.pieces[part:]),
+                    where,
                 )
-        for number, (before, after) in pairs if topic != SEEDED else ():
+        for number, (before, after) in enumerate(pairs if topic != SEEDED else ()):
             part = _parting(before, after)
             place, gap = _largest_gap(before.logprobs[:part], after.logprobs[:part])
             if gap > old.noise:
-                sides = (f"{side.logprobs[place]:.5g}" for side in (before, after))
-                yield Shift(
-                    topic, number, *sides, f"as the log-probability of new token {place + 1}"
-                )
+                was, now = (f"{side.logprobs[place]:.5g}" for side in (before, after))
+                yield Shift(topic, number, was, now, f"in the log-probability of token {place + 1}")
+
+
+def _quoted(pieces: list[str]) -> str:
+    return json.dumps("".join(pieces)[:MOST_SHOWN], ensure_ascii=False)
 
 
 def _parting(one: Continuation, other: Continuation) -> int:

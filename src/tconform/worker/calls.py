@@ -86,7 +86,7 @@ def _four_d_mask(model: LiveModel, form: str, prompt: Prompt, start: int, width:
     causal = (slots[:, None] >= slots) & ((slots[:, None] + slots) % 4 != 1)
     visible = ((causal & prompt.real[:, None]) | (slots[:, None] == slots))[:, start:]
     visible = visible[:1] if form == "4D for all rows" else visible
-    mask = call(models.four_d_mask, model.module, visible, width, into="mask")
+    mask: Any = call(models.four_d_mask, model.module, visible, width, into="mask")
     if form == "by layer type":
         return {"full_attention": mask, "sliding_attention": mask}
     return mask == 0 if form == "4D of booleans" else mask
@@ -100,7 +100,8 @@ def decode(model: LiveModel, case: Decoding) -> dict[str, Traced]:
     results = call(processors.generated, module, **inputs | shared, into="results")
     named = {name: results[name] for name in unwrap(results) if name != "cache"}
     if then == "continued":
-        ids = torch.cat([results["tokens"], results["tokens"][:, -1:]], 1)
+        tokens: Any = results["tokens"]
+        ids = torch.cat([tokens, tokens[:, -1:]], 1)
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
         inputs[models.cache_keyword(unwrap(module))] = results["cache"]
     elif then:

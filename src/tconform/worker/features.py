@@ -250,6 +250,9 @@ PROBES: dict[str, Question] = {
     "switching attention": lambda p: (
         hasattr(p.model_class, "set_attn_implementation") and p.offers("sdpa attention")
     ),
+    "switching experts": lambda p: (
+        getattr(p.model.config, "_experts_implementation", "eager") not in {"eager", None}
+    ),
     "resizing": lambda p: p.works(p.model.get_input_embeddings, NotImplementedError),
     "sdpa attention": _takes_attention("sdpa"),
     "flex_attention attention": _takes_attention("flex_attention"),

@@ -27,7 +27,7 @@ class Files:
             loading.stored_weights, shapes, case.model.seed, stored_as, copies, into="weights"
         )
         self.path = call(loading.new_path, into="folder").path
-        documents = {"config": self.config}
+        documents: dict[str, Any] = {"config": self.config}
         if "generation config" in options:
             documents["generation_config"] = options["generation config"]
         form = (options.get("files", ""), options.get("variant", ""))

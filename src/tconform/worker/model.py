@@ -24,6 +24,8 @@ NEEDS: dict[Event, tuple[str, ...]] = {
     "with_checkpointing": ("checkpointing",),
     "after_checkpointing": ("checkpointing",),
     "with_attention_switched_back": ("switching attention",),
+    "with_looped_experts": ("switching experts",),
+    "with_batched_experts": ("switching experts",),
     "resized_back": ("resizing",),
     "grown": ("resizing",),
 }

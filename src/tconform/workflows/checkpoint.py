@@ -115,12 +115,10 @@ def _layers_that_fit(
     room = gib * 2**30 if gib else _free_memory()
     if needed <= room:
         return None
-    depth = next((text[key] for key in DEPTHS if type(text.get(key)) is int), 0)
-    sizes = [text.get(key) for key in ("vocab_size", "hidden_size")]
+    sizes = {key: value for key, value in text.items() if type(value) is int}
+    depth = next((sizes[key] for key in DEPTHS if key in sizes), 0)
     tables = 1 if text.get("tie_word_embeddings", True) else 2
-    fixed = (
-        tables * sizes[0] * sizes[1] * BYTES_A_WEIGHT if all(type(s) is int for s in sizes) else 0
-    )
+    fixed = tables * sizes.get("vocab_size", 0) * sizes.get("hidden_size", 0) * BYTES_A_WEIGHT
     if (kept := int(depth * (room - fixed) / max(needed - fixed, 1))) < 1:
         raise Unusable(f"not even one layer of {folder} fits into {room / 2**30:.2g} GiB of memory")
     return kept, depth

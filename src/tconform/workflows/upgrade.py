@@ -195,13 +195,14 @@ class Upgrade:
             shift for shift, ruling in zip(found.shifts, rulings, strict=True) if ruling.blocking
         ]
         shift = (blocking or found.shifts)[0]
+        example = _difference(shift)
         prompt = self.checkpoint.prompts[shift.prompt] if shift.prompt is not None else None
         about = f" for {json.dumps(prompt, ensure_ascii=False):.60}" if prompt else ""
         width = max(len(old.build.name), len(new.build.name))
         others = [other.topic for other in found.shifts if other is not shift]
         return Cause(
             title=found.title,
-            kind=(example := _difference(shift)).kind,
+            kind=example.kind,
             checks=[d.check for d in differences],
             example=example,
             failures=["other values"],

@@ -11,11 +11,11 @@ import torch
 import transformers
 from transformers.models.auto import configuration_auto, modeling_auto
 
-from tconform.models.blueprint import MIXES, VARIANTS, Blueprint, Variant, Weights, merged
+from tconform.models.blueprint import MIXES, Blueprint, Variant, Weights, merged
 from tconform.support.errors import presentable
 from tconform.testing.run import is_the_machines
 from tconform.testing.tolerance import SENSITIVE
-from tconform.worker.drafting.options import listed_values, other_values
+from tconform.worker.drafting.options import is_a_choice, listed_values, other_values
 from tconform.worker.drafting.shrinking import tiny_config
 from tconform.worker.portable import architectures, checkpoints, models
 
@@ -64,7 +64,12 @@ def _drafted(model_type: str, seed: int, own_file: str | None, attempt: int) -> 
     sets = [
         [c for n, c in enumerate(changes) if n % len(MIXES) != mix] for mix in range(len(MIXES))
     ]
-    sets += [list(listed_values(tiny, table)) for table in VARIANTS[1 + len(MIXES) :]]
+    # And each number meets the default of each choice, and the other way round.
+    numbers = [
+        change for change in changes if not is_a_choice(change) and "rope_s" not in str(change)
+    ]
+    sets.append([*numbers, *listed_values(tiny, "odd_sizes")])
+    sets.append([*filter(is_a_choice, changes), *listed_values(tiny, "switched_off")])
     raised: dict[str, str] = {}
     variants += [_variant(config, chosen, raised) or variants[0] for chosen in sets]
     untried = {

@@ -43,27 +43,26 @@ def listed_values(config: Any, table: str) -> Iterator[dict[str, Any]]:
     if isinstance(text := value_of(config, "text_config"), transformers.PretrainedConfig):
         yield from ({"text_config": change} for change in listed_values(text, table))
         return
-    changes = (
-        other_value(table, key, value_of(config, key)) for key in declared_keys(type(config))
-    )
-    yield from filter(None, changes)
+    values = {key: value_of(config, key) for key in declared_keys(type(config))}
+    yield from filter(None, (other_value(table, key, values) for key in values))
 
 
 def _changes_of(config: Any, keys: list[str]) -> Iterator[dict[str, Any]]:
     values = {key: value_of(config, key) for key in keys if not NOT_OPTIONS.fullmatch(key)}
     for key, value in values.items():
         if not RANDOM_IN_TRAINING.fullmatch(key):
-            yield from (change for change in _changes(key, value) if change[key] != value)
+            yield from (change for change in _changes(key, values) if change[key] != value)
     # They come all together, so that the other variants can be trained without random numbers.
     rates = {key: (2 + _spread(key)) / 16 for key in values if DROPOUT.fullmatch(key)}
     if rates := {key: rate for key, rate in rates.items() if not isinstance(values[key], bool)}:
         yield rates
 
 
-def _changes(key: str, value: Any) -> Iterator[dict[str, Any]]:
+def _changes(key: str, values: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    value = values[key]
     if isinstance(value, bool):
         yield {key: not value}
-    elif change := other_value("options", key, value):
+    elif change := other_value("options", key, values):
         yield change
     elif isinstance(value, float) and value:  # by several factors, so that no two stay alike
         yield {key: value * (1.25 + _spread(key) / 8)}
@@ -77,3 +76,10 @@ def _changes(key: str, value: Any) -> Iterator[dict[str, Any]]:
 
 def _spread(key: str) -> int:
     return zlib.crc32(key.encode()) % 5
+
+
+def is_a_choice(change: dict[str, Any]) -> bool:
+    """Tell whether it picks a method, rather than moving a number."""
+    value = next(iter(change.values()))
+    is_nested = isinstance(value, dict) and "rope_type" not in value
+    return is_a_choice(value) if is_nested else isinstance(value, bool | str)

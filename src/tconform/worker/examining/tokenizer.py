@@ -26,9 +26,11 @@ NOT_COMPARED = (
 
 
 def load(request: Examine) -> Any:
-    options = stated(request, "tokenizer") | {"trust_remote_code": request.trusts_remote_code}
+    options = stated(request, "tokenizer")
     loader = getattr(transformers, options.pop("class", "AutoTokenizer"))
-    return loader.from_pretrained(request.folder, **options)
+    return loader.from_pretrained(
+        request.folder, trust_remote_code=request.trusts_remote_code, **options
+    )
 
 
 def behaviour(request: Examine) -> Behaviour:

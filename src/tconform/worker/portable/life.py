@@ -100,6 +100,16 @@ def with_attention_switched_back(model: Any) -> Any:
     return model
 
 
+def with_looped_experts(model: Any) -> Any:
+    model.set_experts_implementation("eager")
+    return model
+
+
+def with_batched_experts(model: Any) -> Any:
+    model.set_experts_implementation("batched_mm")
+    return model
+
+
 def copied(model: Any) -> Any:
     """Make a deep copy, and spoil the original, with which the copy must share nothing."""
     twin = copy.deepcopy(model)

@@ -70,8 +70,8 @@ def facts_of(model: Any, stored: dict[str, Any], ids: Any) -> dict[str, Any]:
     config, head = model.config, model.get_output_embeddings()
     weights = as_in_checkpoints(model.state_dict())
     origins = {name: origin_of(weight, stored, config) for name, weight in weights.items()}
-    keys = ("vocab_size", "use_cache", "tie_word_embeddings", "num_labels", "id2label", "own_key")
-    keys += ("pad_token_id", "eos_token_id", "output_hidden_states", "torch_dtype")
+    keys = ["vocab_size", "use_cache", "tie_word_embeddings", "num_labels", "id2label", "own_key"]
+    keys += ["pad_token_id", "eos_token_id", "output_hidden_states", "torch_dtype"]
     settings = ("max_new_tokens", "eos_token_id", "pad_token_id", "own_key")
     generation = getattr(model, "generation_config", None) if head else None
     facts = {

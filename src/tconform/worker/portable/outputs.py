@@ -1,5 +1,6 @@
 """Call a model, and return all that it gives as tensors and plain values, by name."""
 
+import copy
 from typing import Any
 from unittest.mock import patch
 
@@ -49,6 +50,16 @@ def with_all_it_takes(model: Any, ids: Any) -> dict[str, Any]:
         offered["encoder_attention_mask"] = torch.tensor([[1, 1, 0], [1, 1, 1]], device=ids.device)
     inputs |= {name: value for name, value in offered.items() if accepts(model, name)}
     return outputs_of(model, input_ids=ids, **inputs)
+
+
+def with_other_implementations(model: Any, real: Any, **inputs: Any) -> dict[str, Any]:
+    """The logits under sdpa, and with the experts' plain loop if the model has experts."""
+    twin, has_experts = copy.deepcopy(model), any("experts" in n for n, _ in model.named_modules())
+    if getattr(twin, "_supports_sdpa", False):
+        twin.set_attn_implementation("sdpa")
+    if has_experts and hasattr(twin, "set_experts_implementation"):
+        twin.set_experts_implementation("eager")
+    return {"logits": twin(**inputs).logits[real]}
 
 
 def over_own_cache(model: Any, ids: Any, knows_config: bool) -> dict[str, Any]:

@@ -152,8 +152,8 @@ def in_two_processes(model: Any, rows: Any, ids: Any, **arguments: Any) -> Any:
         os.environ.update(
             RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2"
         )
-        store = torch.distributed.FileStore(f"{folder}/store", 2)
-        torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
+        store = f"file://{folder}/store"
+        torch.distributed.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
         trainer = new_trainer(model, folder, rows, ddp_backend="gloo", **arguments)
         Path(folder, f"{rank}.json").write_text(
             json.dumps(trained(trainer, ids)["logits"].tolist())
