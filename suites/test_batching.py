@@ -43,7 +43,7 @@ def served(subject, module, case):
             case.route,
             into="answers",
         )
-    usual = {"own": {}, "arrives_at": 0, "cancelled_at": None, "streaming": False}
+    usual = {"own": {}, "arrives_at": 0, "cancelled_after": None, "streaming": False}
     requests = [usual | plainly(request) for request in case.requests]
     return call(
         subject.batching.managed,
@@ -84,7 +84,7 @@ def test_a_request_equals_the_prompt_alone(subject, case):
     before = call(subject.batching.state_of, model.module, into="before")
     answers = served(subject, model.module, case)
     for number, request in enumerate(case.requests):
-        if request.cancelled_at is None:
+        if request.cancelled_after is None:
             copies = case.rules.num_return_sequences
             assert_equal(f"request {number}: answers", call(len, answers[number]), copies)
             for copy in range(copies):
@@ -93,9 +93,7 @@ def test_a_request_equals_the_prompt_alone(subject, case):
                 )
         else:  # each pass gives it one token at most, and the next one sees the cancellation
             given = call(subject.batching.most_tokens, answers[number], into="tokens")
-            assert_at_most(
-                f"request {number}: tokens", given, request.cancelled_at - request.arrives_at + 1
-            )
+            assert_at_most(f"request {number}: tokens", given, request.cancelled_after + 1)
     assert_equal("the model's state", call(subject.batching.state_of, model.module), before)
     logits = model.run(case.prompt).logits
     assert_conforms("logits afterwards", logits, model.truth.run(case.prompt).logits)

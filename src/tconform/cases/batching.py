@@ -37,7 +37,7 @@ class Request(Data, frozen=True, kw_only=True):
     tokens: tuple[int, ...]
     own: dict[str, Any] = field(default_factory=dict)  # settings that only this request has
     arrives_at: int = 0  # a pass of the model; or later, when all before it are done
-    cancelled_at: int | None = None
+    cancelled_after: int | None = None  # so many passes
     streaming: bool = False
 
 
@@ -160,6 +160,6 @@ def _managed(d: Draw, request: Request, rules: dict[str, Any], settings: dict[st
         tokens=request.tokens,
         own=own,
         arrives_at=arrives_at,
-        cancelled_at=arrives_at + d.between(1, 4) if can_cancel and d.one_in(6) else None,
+        cancelled_after=d.between(1, 4) if can_cancel and d.one_in(6) else None,
         streaming=d.one_in(4),
     )

@@ -51,22 +51,30 @@ def managed(model: Any, requests: Any, settings: Any, config: Any, by_id: bool) 
     manager = model.init_continuous_batching(
         None if settings is model.generation_config else settings, config
     )
-    waiting, passes = dict(enumerate(requests)), itertools.count(1)
+    waiting, ages = dict(enumerate(requests)), dict[int, int]()
     answers: list[list[Any]] = [[] for _ in requests]
     streams: dict[str, list[int]] = {}
-    turns = itertools.count()
+    turns, clock = itertools.count(), [0]
 
-    def act(now: int) -> None:
-        for number, request in enumerate(requests):
-            if request["arrives_at"] <= now and waiting.pop(number, None):
-                options = {"streaming": request["streaming"], **request["own"]}
-                manager.add_request(request["tokens"], f"{number}_", **options)
-            if request["cancelled_at"] == now:
+    def add(number: int) -> None:
+        if request := waiting.pop(number, None):
+            options, ages[number] = {"streaming": request["streaming"], **request["own"]}, 0
+            manager.add_request(request["tokens"], f"{number}_", **options)
+
+    def before_a_pass(*_: Any) -> None:
+        clock[0] += 1
+        for number in list(ages):
+            ages[number] += 1
+            if ages[number] == requests[number]["cancelled_after"]:
                 manager.cancel_request(f"{number}_")
+        for number in [
+            n for n, request in enumerate(requests) if request["arrives_at"] <= clock[0]
+        ]:
+            add(number)
 
     def is_owed(number: int) -> bool:
         is_short = len(answers[number]) < (settings.num_return_sequences or 1)
-        return is_short and number not in waiting and not requests[number]["cancelled_at"]
+        return is_short and number not in waiting and not requests[number]["cancelled_after"]
 
     def take(output: Any) -> None:
         earlier, answer = streams.get(output.request_id, []), answer_of(output)
@@ -77,13 +85,17 @@ def managed(model: Any, requests: Any, settings: Any, config: Any, by_id: bool) 
         if output.is_finished():
             answers[int(output.request_id.split("_")[0])].append(answer)
 
-    act(0)
-    with model.register_forward_pre_hook(lambda *_: act(next(passes))):
+    for number in [n for n, request in enumerate(requests) if not request["arrives_at"]]:
+        add(number)
+    with model.register_forward_pre_hook(before_a_pass):
         manager.start()
         try:
             while manager.is_running() and (waiting or any(map(is_owed, range(len(requests))))):
                 if not any(map(is_owed, range(len(requests)))):
-                    act(999)
+                    clock[0] = (
+                        999  # one request wakes the manager, and its first pass adds the rest
+                    )
+                    add(min(waiting.copy(), default=-1))
                 asked = f"{next(turns) % len(requests)}_" if by_id else None
                 if output := manager.get_result(asked, timeout=0.05):
                     if by_id and output.request_id != asked:
