@@ -99,7 +99,11 @@ def _variant(
                 waiting += [batch[half:], batch[:half]]
             else:
                 raised |= dict.fromkeys(map(json.dumps, batch), reason)
-    return Variant(options, _weights(model)) if model else None
+    try:
+        return Variant(options, _weights(model)) if model else None
+    except Exception as problem:  # noqa: BLE001 - it cannot be saved, which leaves the other variants
+        raised |= dict.fromkeys(map(json.dumps, changes), _reason(problem))
+        return None
 
 
 def _refuse_unless_tiny(config: dict[str, Any]) -> None:

@@ -27,7 +27,7 @@ def random_weight(name: str, shape: Any, centre: float, seed: int) -> Any:
 
 def centre_of(tensor: Any) -> float:
     """The constant that a vector starts at, if it has one: some norms start at 0, some at 1."""
-    first = float(tensor.flatten()[0])
+    first = float(tensor.flatten()[:1].sum())
     return first if abs(first) < 10 and bool((tensor == first).all()) else 0.0
 
 
