@@ -57,6 +57,9 @@ def test_any_use_of_a_cache_gives_the_same(subject, case):
             start = call(helpers.cached_length, cache, into="start")
             output = call(subject.models.feed, model.module, cache, start, input_ids=ids)
             results["logits"] = output.logits
+        elif operation == "early_initialization":
+            sizes = (case.prompt.batch, case.model.kv_heads, case.model.head_dim)
+            cache.early_initialization(*sizes, model.module.dtype, model.module.device)
         elif operation == "copy":
             cache = call(helpers.copied_by, cache, value, into="cache")
         else:

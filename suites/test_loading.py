@@ -30,6 +30,11 @@ def test_any_files_load_and_save_the_same(subject, case):
     assert_same_results("loaded again", load_what_was_saved)
 
 
+def config_class_and_keys(subject, case):
+    keys = {key: value for key, value in config_for(case.model).items() if key != "model_type"}
+    return subject.transformers.CONFIG_MAPPING[model_type(case.model.family)], keys
+
+
 def travelled(subject, config, case):
     for trip, _ in case.steps:
         config = call(subject.configs.after_a_trip, config, trip, into="config")
@@ -42,10 +47,8 @@ def test_any_config_means_the_same(subject, case):
     """A config holds the same values and makes the same model on both builds, by whichever route it
     gets its keys and after any round trips, and leaves alone the values that it was given."""
     subject.require_stock(case.model)
-    kind = subject.transformers.CONFIG_MAPPING[model_type(case.model.family)]
-    base = {key: value for key, value in config_for(case.model).items() if key != "model_type"}
-    # RoPE's keys are kept in other places by other releases, so only the logits speak for them.
-    shown = [key for key in case.config if not key.startswith(("rope", "partial", "attn"))]
+    kind, base = config_class_and_keys(subject, case)
+    shown = [key for key in case.config if not key.startswith(loading.KEPT_ELSEWHERE)]
 
     def make():
         keys = call(dict, **subject.calls.materialised(case.config), into="keys")
@@ -106,6 +109,26 @@ def test_any_generation_config_means_the_same(subject, case):
         }
 
     assert_same_results("the settings", values)
+
+
+@each(family=EVERY, of=["generation", "model"], weight=0.05)
+@given(case=loading.lone_settings())
+def test_any_lone_setting_is_saved_the_same(subject, case):
+    """Each value of each setting, with all others left out, comes back from its file the same on
+    both builds. In a mix, one value that is refused would hide the others."""
+    subject.require_stock(case.model)
+    kind, base = subject.transformers.GenerationConfig, {}
+    if case.name == "model":
+        kind, base = config_class_and_keys(subject, case)
+
+    def saved(key, value):
+        config = kind(**base | subject.calls.materialised({key: value}), into="config")
+        config = call(subject.configs.after_a_trip, config, "saved", into="config")
+        value = call(subject.configs.values_in, config, [key], into="values")
+        return {"value": value, "is plain JSON": call(subject.configs.is_plain_json, config)}
+
+    for key, value in case.steps:
+        assert_same_results(f"{key}={value}", partial(saved, key, value))
 
 
 @each(family=EVERY, weight=2.5)

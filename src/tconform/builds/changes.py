@@ -16,7 +16,7 @@ _OTHER_MODEL = re.compile(rb"(?:from \.\.|\bmodels\.)(\w+)|from \.\. import (\w+
 PARTS = {
     "batching": (
         r"continuous_batching/|paged",
-        r"^generation/|attention|^masking_utils|^cache_utils",
+        r"^generation/(utils|config|logits)|attention|^masking_utils|^cache_utils",
     ),
     "tokenizer": (
         r"tokenization|convert_slow_tokenizer|chat_|streamers|^data/data_collator",

@@ -53,6 +53,7 @@ CACHE_OPERATIONS: Menu = {
     "reorder_cache": ({"tensor": [1, 1]}, {"tensor": [1, 0]}),
     "batch_select_indices": ({"tensor": [1, 0]},),
     "batch_repeat_interleave": (1,),
+    "early_initialization": (None,),
     "copy": ("deepcopy", "pickle"),
 }
 

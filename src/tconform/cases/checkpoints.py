@@ -66,6 +66,7 @@ class SharedFiles(Case, frozen=True, kw_only=True):
         return {
             "packed rows": ("outputs_of", {"input_ids": ids, **packed}),
             "further arguments": ("with_all_it_takes", {"ids": ids}),
+            "embeddings, for a tuple": ("tuple_from_embeddings", {"ids": ids}),
             "an empty cache": ("over_own_cache", {"ids": ids, "knows_config": False}),
             "a cache for its config": ("over_own_cache", {"ids": ids, "knows_config": True}),
             "decoding": (

@@ -150,7 +150,18 @@ ACTIVATIONS = (
     *("gelu_python_tanh", "quick_gelu", "laplace", "leaky_relu", "linear", "mish", "relu2"),
     *("relu6", "sigmoid", "swish", "tanh", "hardswish"),
 )
-CONFIG_ROUTES = ("keywords", "from_dict", "file", "overrides", "update", "attributes", "text")
+# Other releases keep these keys in other places, so only the logits can speak for them.
+KEPT_ELSEWHERE = ("rope", "partial", "attn")
+CONFIG_ROUTES = (
+    "keywords",
+    "from_dict",
+    "file",
+    "overrides",
+    "update",
+    "attributes",
+    "text",
+    "subclass",
+)
 CONFIG_TRIPS = (
     "saved",
     "dict",
@@ -197,6 +208,7 @@ METHODS: dict[str, Menu] = {
     },
     "sharing_a_config": {"first": ("sdpa", None), "second": ("eager", None)},
     "own_attention": {"switched": (True,), "masked": (True,)},
+    "failing": {"in_loading": (True,)},
     "own_loss": {"by": ("loss_type",)},
     "checkpointing": {"reentrant": (True, False), "frozen": (True,), "then_off": (True,)},
     "serialising": {"after": ("hidden states", "generate"), "by": ("pickle", "torch.save")},
@@ -231,10 +243,13 @@ def loadings(d: Draw) -> Call:
     options = d.some(FILES, 3) | d.some(ODD_FILES, 8)
     if "mismatched" in options or "vocab_size" in arguments:
         arguments["ignore_mismatched_sizes"] = not d.one_in(6)
+    name = d.in_turn(CLASSES)
+    if name != CLASSES[0] and d.one_in(2):  # as when a head is put on a base model
+        options["body only"] = True
     return Call(
         model=model,
         prompt=_row(d, model),
-        name=d.pick(CLASSES),
+        name=name,
         arguments=arguments,
         options=options | {"saving": d.some(SAVING, 5)},
         config=d.some(FILE_CONFIG, 7),
@@ -281,6 +296,19 @@ def generation_configs(d: Draw) -> Call:
         arguments={k: v for k, v in d.some(SETTINGS, 8).items() if "tensor" not in str(v)},
         steps=tuple((d.pick(CONFIG_TRIPS), None) for _ in range(d.between(0, 2))),
     )
+
+
+@strategy
+def lone_settings(d: Draw) -> Call:
+    model, menu = (
+        tiny_model(d, rarity=50),
+        SETTINGS if d.fixed["of"] == "generation" else CONFIG_KEYS,
+    )
+    pairs = ((key, value) for key, values in menu.items() for value in values)
+    steps = {
+        repr(p): p for p in pairs if "tensor" not in repr(p) and not p[0].startswith(KEPT_ELSEWHERE)
+    }
+    return Call(model=model, prompt=_row(d, model), name=d.fixed["of"], steps=tuple(steps.values()))
 
 
 @strategy

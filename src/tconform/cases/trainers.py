@@ -64,7 +64,7 @@ SAVING: Menu = {
     "save_total_limit": (1, 2, 2, 3),
     "save_only_model": (True,),
     "load_best_model_at_end": (True,),
-    "metric_for_best_model": ("mean", "loss", "eval_loss"),
+    "metric_for_best_model": ("scripted", "scripted", "mean", "loss", "eval_loss"),
     "greater_is_better": (True, False),
 }
 SCHEDULES: tuple[dict[str, Any], ...] = (

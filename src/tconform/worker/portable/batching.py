@@ -53,7 +53,7 @@ def managed(model: Any, requests: Any, settings: Any, config: Any, by_id: bool) 
     )
     waiting, ages = dict(enumerate(requests)), dict[int, int]()
     answers: list[list[Any]] = [[] for _ in requests]
-    streams: dict[str, list[int]] = {}
+    streams: dict[str, list[Any]] = {}
     turns, clock = itertools.count(), [0]
 
     def add(number: int) -> None:
@@ -77,13 +77,9 @@ def managed(model: Any, requests: Any, settings: Any, config: Any, by_id: bool) 
         return is_short and number not in waiting and not requests[number]["cancelled_after"]
 
     def take(output: Any) -> None:
-        earlier, answer = streams.get(output.request_id, []), answer_of(output)
-        streams[output.request_id] = answer["tokens"]
-        shared = min(len(earlier), len(answer["tokens"]))  # fetching by id can reorder a stream
-        if answer["tokens"][:shared] != earlier[:shared]:
-            raise AssertionError(f"a stream went from {earlier} to {answer['tokens']}")
+        streams.setdefault(output.request_id, []).append(output)
         if output.is_finished():
-            answers[int(output.request_id.split("_")[0])].append(answer)
+            answers[int(output.request_id.split("_")[0])].append(answer_of(output))
 
     for number in [n for n, request in enumerate(requests) if not request["arrives_at"]]:
         add(number)
@@ -105,6 +101,12 @@ def managed(model: Any, requests: Any, settings: Any, config: Any, by_id: bool) 
             manager.stop(block=True)
     while output := manager.get_result(timeout=0):
         take(output)
+    for outputs in streams.values():  # fetching by id can reorder a stream
+        parts = sorted((output.generated_tokens for output in outputs), key=len)
+        if any(
+            one == other or one != other[: len(one)] for one, other in itertools.pairwise(parts)
+        ):
+            raise AssertionError(f"a stream must grow token by token, and was {parts}")
     return answers
 
 

@@ -13,6 +13,12 @@ def made_by(route: str, kind: Any, base: dict[str, Any], keys: dict[str, Any], f
     """A config of this class with `base` as a start, that gets `keys` by this route."""
     if route == "keywords":
         return kind(**base | keys)
+    if route == "subclass":
+        config = type("Own", (kind,), dict(keys))(
+            **{k: v for k, v in base.items() if k not in keys}
+        )
+        config.__class__ = kind  # which the Auto classes know
+        return config
     if route == "from_dict":
         return kind.from_dict(base | keys)
     if route in {"file", "overrides"}:
@@ -74,8 +80,15 @@ def values_in(config: Any, keys: list[str]) -> dict[str, str]:
     }
 
 
+def is_plain_json(config: Any) -> bool:
+    """Whether any JSON reader can read its file. Python's also takes NaN and Infinity."""
+    odd: list[str] = []
+    json.loads(config.to_json_string(), parse_constant=odd.append)
+    return not odd
+
+
 def likeness(config: Any) -> dict[str, Any]:
-    """Whether a config equals its copy and not a changed one, and whether it can be printed."""
+    """Whether a config equals its copy and not a changed one, and whether its file is sound."""
     twin, other = copy.deepcopy(config), copy.deepcopy(config)
     other.pad_token_id = 9
-    return {"equal": [config == twin, config == other], "printed": bool(repr(config))}
+    return {"equal": [config == twin, config == other], "is plain JSON": is_plain_json(config)}

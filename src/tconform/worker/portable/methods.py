@@ -1,5 +1,6 @@
 """Use the methods that every model has. Each function returns what a user would see, by name."""
 
+import contextlib
 import copy
 import io
 import pickle
@@ -130,6 +131,25 @@ def own_attention(model: Any, ids: Any, switched: bool = False, masked: bool = F
         model = type(model)._from_config(config, attn_implementation=name).to(ids.device).eval()
         model.load_state_dict(state)
     return {"output": model(ids, own=7)[0], "it was given": seen}
+
+
+def failing(model: Any, _ids: Any, in_loading: bool = False) -> Any:
+    """What torch is left with when a model in half precision cannot be built."""
+    config, options = copy.deepcopy(model.config), loading_options("eager", torch.float16)
+    config.hidden_act = config.activation_function = "none such"
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(KeyError):
+        if in_loading:
+            model.save_pretrained(folder)
+            type(model).from_pretrained(folder, config=config, **options)
+        type(model)._from_config(config, **options)
+    layer = torch.nn.Linear(8, 8)
+    state = [
+        layer.weight.dtype,
+        layer.weight.device.type,
+        bool(torch.nn.init.ones_(layer.bias).eq(1).all()),
+    ]
+    torch.set_default_dtype(torch.float32)
+    return {"a new layer": state}
 
 
 def own_loss(model: Any, ids: Any, by: str = "loss_function") -> Any:

@@ -62,6 +62,12 @@ def with_other_implementations(model: Any, real: Any, **inputs: Any) -> dict[str
     return {"logits": twin(**inputs).logits[real]}
 
 
+def tuple_from_embeddings(model: Any, ids: Any) -> dict[str, Any]:
+    embeds = model.get_input_embeddings()(ids)
+    output = model(inputs_embeds=embeds, labels=ids, return_dict=False, use_cache=False)
+    return {"shapes": shapes_of(output), "values": joined(output), "embeddings afterwards": embeds}
+
+
 def over_own_cache(model: Any, ids: Any, knows_config: bool) -> dict[str, Any]:
     """Feed and reorder a cache that the caller made and goes on holding."""
     cache = dynamic_cache(model.config if knows_config else None)

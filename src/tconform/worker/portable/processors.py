@@ -81,7 +81,7 @@ def assistant_for(model: Any) -> Any:
 
 
 def settings_in(model: Any, arguments: dict[str, Any]) -> dict[str, str]:
-    """The settings that the caller holds, less those that an assistant is meant to adapt."""
+    """The settings, lists and tensors that the caller holds."""
     holders = {"model": model, "assistant": arguments.get("assistant_model")}
     configs = {name: holder.generation_config for name, holder in holders.items() if holder}
     configs |= {"passed": arguments.get("generation_config"), "config": model.config}
@@ -89,7 +89,7 @@ def settings_in(model: Any, arguments: dict[str, Any]) -> dict[str, str]:
         f"{owner} {name}": pprint.pformat(value)
         for owner, config in configs.items()
         for name, value in (vars(config) if config else {}).items()
-        if "assistant_" not in name and name[0] != "_"
+        if name[0] != "_"
     }
     lists = {name: len(value) for name, value in arguments.items() if isinstance(value, list)}
     tensors = {name: value.tolist() for name, value in arguments.items() if torch.is_tensor(value)}
@@ -120,7 +120,7 @@ def generated(model: Any, **arguments: Any) -> dict[str, Any]:
     cache = fields.pop("cache", None) or fields.pop("past_key_values", None)
     steps = {n: fields.get(n) for n in ("scores", "logits", "hidden_states", "attentions")}
     results = {
-        "what it changed": sorted(changed),
+        "what it changed": sorted(name for name in changed if "assistant_" not in name),
         "kind of result": "tensor" if torch.is_tensor(output) else "dict",
         **{f"first {name}": joined(step and step[0]) for name, step in steps.items()},
         "tokens": fields["sequences"],
@@ -128,6 +128,7 @@ def generated(model: Any, **arguments: Any) -> dict[str, Any]:
         **{name: joined(step) for name, step in steps.items()},
         "beam scores": fields.get("sequences_scores"),
         "beams": fields.get("beam_indices"),
+        "what the assistant adapted": sorted(name for name in changed if "assistant_" in name),
         "transitions": None,
         "streamed": list(getattr(arguments.get("streamer"), "heard", [])),
         "cache": cache,

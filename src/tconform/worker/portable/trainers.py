@@ -26,7 +26,7 @@ def own_loss(output: Any, labels: Any, num_items_in_batch: Any = None) -> Any:
     return 2 * total / (num_items_in_batch or (targets >= 0).sum())
 
 
-def own_metrics(prediction: Any, compute_result: bool = True) -> dict[str, float]:
+def own_metrics(prediction: Any) -> dict[str, float]:
     given = [getattr(prediction, n, None) for n in ("predictions", "label_ids", "inputs", "losses")]
     batches = [part if isinstance(part, list) else [part] for part in given if part is not None]
     means = [float(sum(batch.mean() for batch in part)) for part in batches]
@@ -39,6 +39,12 @@ def new_trainer(model: Any, folder: str, rows: Any, parts: Any = (), **arguments
     class Stream(torch.utils.data.IterableDataset[Any]):
         def __iter__(self) -> Any:
             return iter(examples)
+
+    def metrics(prediction: Any, compute_result: bool = True) -> dict[str, float]:
+        """Add one that goes up and down, and is at times exactly 0 or the same as before."""
+        return own_metrics(prediction) | {
+            "scripted": (0.5, 0.0, 0.25, 0.0, -0.5)[trainer.state.global_step % 5]
+        }
 
     examples = [{"input_ids": row, "unused": 1} for row in rows]
     plain = {"optim": "sgd", "learning_rate": 0.05, "max_grad_norm": 0.0, "adam_epsilon": 0.01}
@@ -68,7 +74,7 @@ def new_trainer(model: Any, folder: str, rows: Any, parts: Any = (), **arguments
         if "shortened logits" in parts
         else None,
         data_collator=collate,
-        compute_metrics=own_metrics if "metrics" in parts else None,
+        compute_metrics=metrics if "metrics" in parts else None,
         callbacks=[transformers.EarlyStoppingCallback(3, 0.2)] * ("early stopping" in parts),
         **{"compute_loss_func": own_loss} if "a loss of its own" in parts else {},
     )
