@@ -78,7 +78,6 @@ def test_a_request_equals_the_prompt_alone(subject, case):
 
     Promised by transformers' guide to continuous batching.
     """
-    subject.require_stock(case.model)
     model = subject.build(case.model)
     model.require("continuous batching")
     before = call(subject.batching.state_of, model.module, into="before")
@@ -104,7 +103,6 @@ def test_a_request_equals_the_prompt_alone(subject, case):
 def test_a_seed_decides_what_is_sampled(subject, case):
     """With a `seed`, one request samples the same tokens whatever torch's own seed is (the
     docstring of `ContinuousBatchingConfig`)."""
-    subject.require_stock(case.model)
     model, runs = subject.build(case.model), []
     model.require("a seed for continuous batching")
     for torch_seed in (1, 2):
@@ -120,7 +118,6 @@ def test_sampling_keeps_the_distribution(subject, case):
 
     The test is statistical. An honest sampler fails it at most once in a million cases.
     """
-    subject.require_stock(case.model)
     model = subject.build(case.model)
     model.require("a seed for continuous batching")
     chains = call(subject.batching.chains_of, served(subject, model.module, case), into="chains")
@@ -132,7 +129,6 @@ def test_sampling_keeps_the_distribution(subject, case):
 @given(case=batching.processed_traffic())
 def test_any_processors_give_the_same(subject, case):
     """Both builds apply or drop the same logits processors."""
-    subject.require_stock(case.model)
     model = subject.build(case.model)
     model.require("continuous batching")
 

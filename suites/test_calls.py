@@ -13,7 +13,6 @@ from tconform.testing import EVERY, assert_same_results, call, each
 def test_any_pass_gives_the_same(subject, case):
     """A pass gives the same outputs and gradients on both builds, and leaves its arguments alone,
     for any mix of masks, positions, caches, labels, modes and flags in the call or the config."""
-    subject.require_stock(case.model)
     model = subject.build(case.model, subject.new_config(case.model, **case.config))
     assert_same_results("the pass", partial(subject.calls.forward, model, case), model.module)
 
@@ -23,7 +22,6 @@ def test_any_pass_gives_the_same(subject, case):
 def test_any_decoding_gives_the_same(subject, case):
     """`generate` gives the same tokens, scores, states and stream on both builds, and changes the
     same things, for any mix of settings from any source. Other sampled tokens do not block."""
-    subject.require_stock(case.model)
     model = subject.build(case.model)
     decode, seeded = partial(subject.calls.decode, model, case), "tokens" * case.samples
     assert_same_results("generate", decode, model.module, seeded_from=seeded)
@@ -34,7 +32,7 @@ def test_any_decoding_gives_the_same(subject, case):
 def test_any_processor_gives_the_same(subject, case):
     """A logits processor or a stopping criterion that is called on its own gives the same on both
     builds, for awkward arguments and for scores with banned tokens."""
-    subject.require_stock(case.model)
+    subject.prepare(case.model)
     given = (case.name, case.prompt.ids, case.options["scores"], settings.SCORED)
     arguments = subject.calls.materialised(case.arguments)
     assert_same_results(case.name, partial(call, subject.processors.processed, *given, **arguments))
@@ -45,7 +43,6 @@ def test_any_processor_gives_the_same(subject, case):
 def test_any_use_of_a_cache_gives_the_same(subject, case):
     """A cache has the same lengths and gives the same logits on both builds after any operations,
     also those on an empty or full cache and those that ask for nothing or for too much."""
-    subject.require_stock(case.model)
     model, helpers = subject.build(case.model), subject.caches
     cache = model.new_cache(case.name, case.prompt.batch, case.options["capacity"])
 

@@ -114,7 +114,7 @@ def test_what_is_saved_means_the_same(subject, case):
 def test_a_saved_model_loads_as_it_was(subject, case):
     """`save_pretrained` and then `from_pretrained` give a model with the same logits."""
     model = subject.build(case.model)
-    model.require("a life")
+    model.require("saving")
     logits = model.after("reloaded", model.module)(**model.inputs(case.prompt)).logits
     assert_conforms("logits", logits, model.truth.run(case.prompt).logits)
 

@@ -23,7 +23,6 @@ def head_logits(model, name, states, width, *, biased):
 def test_a_head_reads_the_last_states(subject, case):
     """Each head is a linear map of the last hidden states. A sequence is classified by its last
     token that is not padding (the heads' docstrings). The losses are the same on both builds."""
-    subject.require_stock(case.model)
     description, prompt, body = case.model, case.prompt, subject.build(case.model)
     module = subject.with_head(description, f"AutoModelFor{case.name}", **case.config)
     inputs = replace(body, make=lambda: module).inputs(prompt)

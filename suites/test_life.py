@@ -16,7 +16,6 @@ def test_nothing_leaves_a_trace(subject, case):
     and tying, a model gives the logits that it gave at first. After a training step, it gives those
     of a new model with the same weights, so tied weights have stayed tied."""
     model, known = subject.build(case.model), slice(case.model.vocab)
-    model.require("a life")
     module, expected = model.module, model.truth.run(case.prompt).logits
     for number, event in enumerate(case.events, start=1):
         module = model.after(event, module)

@@ -16,7 +16,7 @@ def test_any_files_load_and_save_the_same(subject, case):
     """`from_pretrained` gives the same dtypes, weights, ties, settings and outputs on both builds,
     with its arguments left out or in conflict with the files, and for files that are incomplete or
     hold too much. `save_pretrained` then writes the same, and that loads the same."""
-    subject.require_stock(case.model)
+    subject.prepare(case.model)
     files, folder = subject.files(case), call(subject.checkpoints.new_folder, into="folder").name
     variant = {key: value for key, value in case.options["saving"].items() if key == "variant"}
 
@@ -46,7 +46,7 @@ def travelled(subject, config, case):
 def test_any_config_means_the_same(subject, case):
     """A config holds the same values and makes the same model on both builds, by whichever route it
     gets its keys and after any round trips, and leaves alone the values that it was given."""
-    subject.require_stock(case.model)
+    subject.prepare(case.model)
     kind, base = config_class_and_keys(subject, case)
     shown = [key for key in case.config if not key.startswith(loading.KEPT_ELSEWHERE)]
 
@@ -81,7 +81,7 @@ def test_any_config_means_the_same(subject, case):
 def test_any_generation_config_means_the_same(subject, case):
     """A `GenerationConfig` holds the same values and picks the same mode on both builds, by
     whichever route it gets its settings and after any round trips."""
-    subject.require_stock(case.model)
+    subject.prepare(case.model)
     kind, settings = (
         subject.transformers.GenerationConfig,
         subject.calls.materialised(case.arguments),
@@ -116,7 +116,7 @@ def test_any_generation_config_means_the_same(subject, case):
 def test_any_lone_setting_is_saved_the_same(subject, case):
     """Each value of each setting, with all others left out, comes back from its file the same on
     both builds. In a mix, one value that is refused would hide the others."""
-    subject.require_stock(case.model)
+    subject.prepare(case.model)
     kind, base = subject.transformers.GenerationConfig, {}
     if case.name == "model":
         kind, base = config_class_and_keys(subject, case)
@@ -136,7 +136,7 @@ def test_any_lone_setting_is_saved_the_same(subject, case):
 def test_any_method_does_the_same(subject, case):
     """A model with any head does the same on both builds when it is resized, given other parts or
     functions, described, built anew, checkpointed, pickled or run in another precision."""
-    subject.require_stock(case.model)
+    subject.prepare(case.model)
     model = subject.with_head(case.model, case.options["class"])
     method = partial(call, getattr(subject.methods, case.name), model, case.prompt.ids)
     assert_same_results(case.name, partial(method, **case.arguments))

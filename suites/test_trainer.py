@@ -9,7 +9,6 @@ from tconform.testing import EVERY, assert_conforms, assert_equal, assert_same_r
 
 
 def new_trainer(subject, case, **arguments):
-    subject.require_stock(case.model)
     model = subject.build(case.model)
     model.require("Trainer", *["a Trainer's own loss"] * ("a loss of its own" in case.parts))
     folder = call(subject.checkpoints.new_folder, into="folder").name

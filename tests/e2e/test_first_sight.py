@@ -67,4 +67,4 @@ def test_a_part_runs_only_when_its_code_changed(tconform, new_tree):
     run = tconform("gate", new_tree.folder, "--profile", "quick", "--no-explain")
     suites = {check.partition("/")[0] for check in run.statuses("5.27.1")}
     assert (run.code, suites) == (1, {"tokenizer"})
-    assert run.results["scope"]["unchanged_parts"] == ["batching", "trainer"]
+    assert run.results["scope"]["parts_left_out"] == ["batching", "trainer"]

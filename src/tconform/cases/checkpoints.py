@@ -62,9 +62,10 @@ class SharedFiles(Case, frozen=True, kw_only=True):
                 "training": ("gradients_of", {"input_ids": ids, "labels": labels}),
                 "other implementations": ("with_other_implementations", masked),
             }
-        packed = {"position_ids": torch.stack([slots % 7, slots + 30]), "use_cache": False}
+        later = {"position_ids": torch.stack([slots + 3, slots + 30]), "use_cache": False}
         return {
-            "packed rows": ("outputs_of", {"input_ids": ids, **packed}),
+            "later positions": ("outputs_of", {"input_ids": ids, **later}),
+            "packed documents": ("kept_apart", {"ids": ids[:1]}),
             "further arguments": ("with_all_it_takes", {"ids": ids}),
             "embeddings, for a tuple": ("tuple_from_embeddings", {"ids": ids}),
             "an empty cache": ("over_own_cache", {"ids": ids, "knows_config": False}),

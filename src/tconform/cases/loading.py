@@ -34,7 +34,13 @@ FILES: Menu = {
 ODD_FILES: Menu = {
     "body only": (True,),
     "missing": ("norm", "mlp", "embed", "bias", "q_proj"),
-    "unexpected": ("extra.weight", "model.layers.9.mlp.weight", "model.rotary_emb.inv_freq"),
+    "unexpected": (
+        "extra.weight",
+        "model.layers.9.mlp.weight",
+        "model.layers.extra.weight",
+        "0.weight",
+        "model.rotary_emb.inv_freq",
+    ),
     "mismatched": ("mlp", "embed", "norm"),
     "renamed": (True,),
     "variant": ("fp16",),
@@ -205,6 +211,7 @@ METHODS: dict[str, Menu] = {
         "dtype": ("bfloat16", None),
         "stated_in": ("config", "text", "torch_dtype"),
         "again": (True,),
+        "on": ("meta",),
     },
     "sharing_a_config": {"first": ("sdpa", None), "second": ("eager", None)},
     "own_attention": {"switched": (True,), "masked": (True,)},

@@ -37,9 +37,8 @@ def verdict(headline: str, results: Results) -> str:
     parts += [f"with {' '.join(results.arguments)}"] * bool(results.arguments)
     if not any(runs_in("compiler", results.profile, device) for device in scope.devices):
         parts.append("nothing under torch.compile")
-    parts += [f"not the unchanged {listed(scope.unchanged_parts)} code"] * bool(
-        scope.unchanged_parts
-    )
+    if scope.parts_left_out and not scope.selection:
+        parts.append(f"none of {listed(scope.parts_left_out)}")
     families = listed(scope.families, 12) if scope.families else "no model"
     lines = [headline, *filter(None, [scope.model])]
     if scope.checks or not scope.model:

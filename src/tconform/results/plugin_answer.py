@@ -164,6 +164,7 @@ def _untested(subjects: list[SubjectResult], known: list[Version]) -> list[str]:
     run = [version for version in known if str(version) in {s.name for s in subjects}]
     if skipped := sum(run[0] < v < run[-1] and v not in run for v in known) if run else 0:
         lines.append(f"{skipped} releases between {run[0]} and {run[-1]} were not run in full")
+    lines.append("other heads, continuous batching, Trainer, and copying or resizing the model")
     settings = sorted({f"{subject.device} in {subject.dtype}" for subject in subjects})
     lines.append(f"anything but {', '.join(settings)}")
     stand_ins = {

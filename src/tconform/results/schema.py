@@ -211,7 +211,7 @@ class Scope(Struct, kw_only=True):
     unbuilt: dict[str, str] = {}  # the architectures of which no tiny model could be made, and why
     # For each architecture, the options with which no tiny model could be made, and why.
     untried_options: dict[str, dict[str, str]] = {}
-    unchanged_parts: list[str] = []  # the suites that a gate left out, since their code is the same
+    parts_left_out: list[str] = []  # of batching, tokenizer and trainer
     uses: list[str] = []  # the only features whose findings block; none for all
     model: str | None = None  # how the user's own checkpoint was compared
     unchecked: list[str] = []  # the candidate's changed files in which no changed code ran

@@ -50,7 +50,8 @@ def assert_same_results(
         if (ending := ending_of_crash(crash)).reason not in {"exception", "missing attribute"}:
             raise
         del statements[start:]
-        record.add(Outcome(name, "unsupported", detail=f"it raises {failure_name(ending)}"))
+        raised = failure_name(ending) if ending.raised_in else ending.detail
+        record.add(Outcome(name, "unsupported", detail=f"it raises {raised}"))
         return
     record.add(Outcome(name, "pass", reason="set-up"))
     reason: Reason = ""

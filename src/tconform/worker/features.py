@@ -230,7 +230,7 @@ PROBES: dict[str, Question] = {
             "default attention",
             "keyword arguments",
             "a readable cache",
-            "a life",
+            "saving",
             *("causality", "padding", "left padding", "embeddings", "shifted labels"),
             *("beam search", "chunked prefill", "generating with a cache"),
         ],

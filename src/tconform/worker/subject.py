@@ -155,10 +155,6 @@ class LiveSubject:
         call(checkpoints.write_checkpoint, folder, config, *weights, **form)
         return folder
 
-    def require_stock(self, model: Model) -> None:
-        """Begin a case that calls transformers in ways that no plug-in has a part in."""
-        self.prepare(model)
-
     def require_its_own_tokenizers(self) -> None:
         for substitution in self._substitutions:
             if substitution.startswith("tokenizers"):

@@ -55,7 +55,7 @@ def bisect(
         bisection.run(good, bad)
         results = current.results("bisect", [])
         results.bisections = [Bisected(title=presentable(str(script)), stages=bisection.stages)]
-    elif upgrade := Upgrade.of(current, current.builds([good, bad]), Judge(uses=options.uses)):
+    elif upgrade := Upgrade.of(current, [good, bad], Judge(uses=options.uses)):
         results = upgrade.added_to(current.results("bisect", []))
         if not (tests := upgrade.build_tests()):
             raise Unusable(f"{options.model} does the same on {good.name} and on {bad.name}")

@@ -58,7 +58,7 @@ def gate(
         headline = f"Blocked: {candidate.name} has changed files that do not compile."
         results.uncompilable, results.verdict = broken, "\n".join([headline, *broken[:20]])
         return results, []
-    upgrade = Upgrade.of(session, [baseline, candidate], Judge(accepted, uses=options.uses))
+    upgrade = Upgrade.of(session, [chosen, spec], Judge(accepted, uses=options.uses))
     if upgrade and not upgrade.has_tiny_model:
         results = upgrade.added_to(session.results("gate", []))
         results.verdict = verdict(_headline(baseline, candidate, results), results)
@@ -69,7 +69,6 @@ def gate(
     session.select([chosen, spec], affected or (EVERY if parts else USUAL))
     if not options.selection:
         runner.select(within_parts(runner.checks, parts, alone=not (is_chosen or affected)))
-        session.left_out = [part for part in changes.PARTS if part not in parts]
     runner.select(likeliest_first(runner.checks, baseline, candidate))
     if fail_fast:
         session.prepare_to_explain()

@@ -25,7 +25,7 @@ def matrix(
     runner = session.runner
     parsed = specs.parse(texts or specs.DEFAULT_MATRIX, session.index, every_patch=every_patch)
     judge = Judge(uses=session.options.uses)
-    upgrade = Upgrade.of(session, session.builds(parsed), judge)
+    upgrade = Upgrade.of(session, parsed, judge)
     if upgrade and not upgrade.has_tiny_model:
         return concluded(upgrade.added_to(session.results("matrix", [])))
     session.select(parsed)

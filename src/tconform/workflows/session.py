@@ -11,6 +11,7 @@ from itertools import groupby, product
 from threading import Thread
 
 from tconform.builds.build import Build, prepare, with_extras
+from tconform.builds.changes import PARTS
 from tconform.builds.index import Index
 from tconform.builds.overlays import accelerate_folder
 from tconform.builds.specs import Spec
@@ -18,6 +19,7 @@ from tconform.explain.causes import explained
 from tconform.models import own_config
 from tconform.models.families import FAMILIES, USUAL, expanded
 from tconform.results import blame
+from tconform.results.check_id import parse_id
 from tconform.results.schema import Cause, Results, Scope, SubjectResult
 from tconform.results.soundness import scope_of
 from tconform.running.blueprints import Drafter
@@ -35,6 +37,9 @@ from tconform.workflows.checkpoint import Checkpoint, checkpoint_for
 from tconform.workflows.options import RunOptions
 
 MOST_JOBS = 16
+USED_AS = {"continuous batching": "batching", "Trainer": "trainer"}
+# These build and rework models in ways that a plug-in has no part in.
+STOCK_ONLY = {"batching", "calls", "heads", "life", "loading", "trainer"}
 
 
 @dataclass
@@ -48,7 +53,6 @@ class Session:
     checkpoint: Checkpoint | None = None  # that of --model
     unbuilt: dict[str, str] = field(default_factory=dict)  # selected architectures, and why
     untried: dict[str, dict[str, str]] = field(default_factory=dict)  # their options, likewise
-    left_out: list[str] = field(default_factory=list)  # the parts whose code has not changed
     _builds: dict[Spec, Build] = field(default_factory=dict)
 
     def builds(self, specs: Sequence[Spec]) -> list[Build]:
@@ -97,6 +101,9 @@ class Session:
         checks = catalog.select(
             options.selection, families, all_own=not options.families, with_tokenizers=is_open
         )
+        checks = [
+            check for check in checks if parse_id(check.id).suite not in self._beside_the_point
+        ]
         if others := list(dict.fromkeys(check.family for check in checks if check.template)):
             blueprints = drafter.blueprints(others, self.own_file, self.runner.progress)
             self.unbuilt = {name: b.problem for name, b in blueprints.items() if b.problem}
@@ -106,13 +113,26 @@ class Session:
             checks = catalog.with_blueprints(checks, blueprints)
         self.runner.select(checks)
 
+    @property
+    def _beside_the_point(self) -> set[str]:
+        """Name the suites that say nothing about the user's own code or model."""
+        options = self.options
+        if options.plugin:
+            return STOCK_ONLY
+        is_about_a_model = self.own_family and not options.selection
+        return {
+            suite for use, suite in USED_AS.items() if is_about_a_model and use not in options.uses
+        }
+
     def with_controls(self, subjects: list[Subject]) -> list[Subject]:
         return list(dict.fromkeys(one for s in subjects for one in (s, s.control)))
 
     def scope(self, subjects: list[SubjectResult]) -> Scope:
         scope = scope_of(subjects, self.options.selection)
         scope.unbuilt, scope.untried_options = self.unbuilt, self.untried
-        scope.unchanged_parts, scope.uses = self.left_out, sorted(self.options.uses)
+        suites = {parse_id(check.id).suite for check in self.runner.checks}
+        scope.parts_left_out = [part for part in PARTS if part not in suites]
+        scope.uses = sorted(self.options.uses)
         return scope
 
     def results(self, command: str, subjects: list[Subject]) -> Results:

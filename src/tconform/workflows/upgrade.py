@@ -1,7 +1,7 @@
 """Does the user's own checkpoint say the same on each build? If not, find out why by experiment."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from tconform.builds.build import Build
+from tconform.builds.specs import Spec
 from tconform.results.behaviour import (
     SEEDED,
     Behaviour,
@@ -66,10 +66,10 @@ class Upgrade:
     _known: dict[tuple[Subject, str], Behaviour] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, session: Session, builds: list[Build], judge: Judge) -> "Upgrade | None":
+    def of(cls, session: Session, specs: Sequence[Spec], judge: Judge) -> "Upgrade | None":
         if not session.checkpoint:
             return None
-        subjects = [Subject(build, session.settings[-1][0]) for build in builds]
+        subjects = [Subject(build, session.settings[-1][0]) for build in session.builds(specs)]
         upgrade = cls(session, session.checkpoint, subjects, judge)
         for old, new in pairwise(subjects if len(subjects) > 1 else subjects * 2):
             upgrade.findings += [(old, new, found) for found in upgrade._compare(old, new)]

@@ -57,8 +57,8 @@ class PluggedModel(LiveModel):
             return Declined(f"the plug-in's step() has no {feature}")
         if feature == "a readable cache" and (self._has("make_cache") or self._is_fork()):
             return Declined("the plug-in's cache may keep its states in any form")
-        if feature == "a life":
-            return Declined("a plug-in's model need not survive copying, saving or resizing")
+        if feature == "saving":
+            return Declined("a plug-in's model need not load again without the plug-in")
         if feature == "generate" and "generate" in declined:
             return Declined(f"the plug-in declares no generate: {declined['generate']}")
         if feature.startswith("weight "):
@@ -174,9 +174,6 @@ class PluggedSubject(LiveSubject):
             return super().eviction()
         self._expects_eviction = True
         return self.policy
-
-    def require_stock(self, model: Model) -> None:
-        raise Declined("the calls that are only compared between builds use no plug-in")
 
     def build(self, model: Model, config: Traced | None = None) -> LiveModel:
         if config is not None:

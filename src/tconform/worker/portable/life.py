@@ -6,7 +6,6 @@ import tempfile
 from typing import Any
 
 import torch
-import transformers
 
 from tconform.worker.portable.models import loading_options
 
@@ -163,7 +162,7 @@ def tied_again(model: Any) -> Any:
 def newborn_twin(model: Any) -> Any:
     """An eager model with this one's config and weights, to which nothing has happened."""
     options = loading_options("eager", model.dtype)
-    twin = transformers.AutoModelForCausalLM.from_config(copy.deepcopy(model.config), **options)
+    twin = type(model)._from_config(copy.deepcopy(model.config), **options)
     twin.load_state_dict(model.state_dict())
     return twin.to(model.device).eval()
 

@@ -77,7 +77,12 @@ def describing(model: Any, _ids: Any, frozen: bool = False, dtype: str = "float3
 
 
 def starting_anew(
-    model: Any, _ids: Any, dtype: Any = "left out", stated_in: str = "call", again: bool = False
+    model: Any,
+    _ids: Any,
+    dtype: Any = "left out",
+    stated_in: str = "call",
+    again: bool = False,
+    on: str = "cpu",
 ) -> Any:
     """Build a model that is to be trained from scratch."""
     config = type(model.config).from_dict(model.config.to_dict())
@@ -91,13 +96,20 @@ def starting_anew(
     if stated_in == "config":
         config.update(options)
         options = {}
-    new = type(model)._from_config(config, **options)
+    with torch.device(on):
+        new = type(model)._from_config(config, **options)
     if again:
         new.init_weights()
     weights = as_in_checkpoints(new.state_dict())
     return {
         "weights": {name: origin_of(weight, {}, config) for name, weight in weights.items()},
-        "state": [new.dtype, torch.get_default_dtype(), new.training, is_tied(new)],
+        "state": [
+            new.dtype,
+            torch.get_default_dtype(),
+            new.training,
+            is_tied(new),
+            new.num_parameters(),
+        ],
     }
 
 

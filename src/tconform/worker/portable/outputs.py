@@ -62,6 +62,16 @@ def with_other_implementations(model: Any, real: Any, **inputs: Any) -> dict[str
     return {"logits": twin(**inputs).logits[real]}
 
 
+def kept_apart(model: Any, ids: Any) -> dict[str, Any]:
+    """The logits of two documents in one row. Not every model can keep them apart."""
+    packed = {"position_ids": torch.arange(ids.shape[1], device=ids.device)[None] % 7}
+    rows = (ids, torch.cat([ids[:, :7].flip(1), ids[:, 7:]], 1))
+    logits, other = (model(input_ids=row, **packed, use_cache=False).logits for row in rows)
+    if not torch.allclose(logits[:, 7:], other[:, 7:], atol=0.01 * float(logits.std())):
+        raise NotImplementedError("packed documents see one another")
+    return {"logits": logits}
+
+
 def tuple_from_embeddings(model: Any, ids: Any) -> dict[str, Any]:
     embeds = model.get_input_embeddings()(ids)
     output = model(inputs_embeds=embeds, labels=ids, return_dict=False, use_cache=False)
