@@ -99,8 +99,12 @@ def invariants(checks: list[tuple[str, str]]) -> str:
         for invariant in dict.fromkeys(name.invariant for name in in_suite):
             blocks += [f"### `{invariant}`", promises[invariant]]
             alike = [name for name in ids if name.invariant == invariant]
-            blocks += [_grid(list(part)) for _, part in groupby(alike, lambda n: n.family == OTHER)]
+            blocks += [_grid(list(part)) for _, part in groupby(alike, _kind_of_grid)]
     return "\n\n".join(blocks)
+
+
+def _kind_of_grid(check: CheckId) -> tuple[bool, int]:
+    return check.family == OTHER, len(check.parameters)
 
 
 def _grid(checks: list[CheckId]) -> str:
