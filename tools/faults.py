@@ -87,8 +87,8 @@ def _families(edit: Edit) -> tuple[str, ...]:
 
 def _checks(edit: Edit, checks: list[Listed]) -> list[Listed]:
     own = [check for check in checks if check.family in {*_families(edit), NO_FAMILY}]
-    is_alone = changes.is_of_a_part(edit.file)
-    return gate.within_parts(own, changes.parts_using([edit.file]), alone=is_alone)
+    of_models = () if changes.is_of_a_part(edit.file) else None
+    return gate.narrowed(own, changes.parts_using([edit.file]), of_models)
 
 
 def _trial(

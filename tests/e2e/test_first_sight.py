@@ -62,9 +62,10 @@ def test_a_fault_that_needs_a_past_gets_a_reproducer_with_it(tconform, new_tree)
     assert "updated(" in explanation["reproducer"]
 
 
-def test_a_part_runs_only_when_its_code_changed(tconform, new_tree):
+def test_a_part_runs_when_its_code_changed(tconform, new_tree):
     new_tree.edit("generation/streamers.py", "TextStreamer.end", "self.print_len = 0", "pass")
+    new_tree.append("models/xglm/modeling_xglm.py", "changed = True")
     run = tconform("gate", new_tree.folder, "--profile", "quick", "--no-explain")
-    suites = {check.partition("/")[0] for check in run.statuses("5.27.1")}
-    assert (run.code, suites) == (1, {"tokenizer"})
+    others = [check for check in run.statuses("5.27.1") if "[xglm" not in check]
+    assert (run.code, {check.partition("/")[0] for check in others}) == (1, {"tokenizer"})
     assert run.results["scope"]["parts_left_out"] == ["batching", "trainer"]

@@ -54,7 +54,10 @@ def test_changed_defaults_block_with_their_remedies(tconform, checkpoint):
     assert all(remedy in run.out for remedy in remedies)
     assert {file: file.stat().st_mtime_ns for file in checkpoint.rglob("*")} == before
 
-    entries = shutil.copy(run.folder / "reports/latest/accept-entries.toml", run.folder / "a.toml")
+    entries = run.folder / "reports/latest/accept-entries.toml"
+    assert (
+        "from_pretrained now has dtype=torch.bfloat16" in entries.read_text().split("failures")[-1]
+    )
     again = ("--model", checkpoint, "--accept", entries, *BRIEF)
     assert tconform("gate", "5.27.1", "--baseline", "4.57.6", *again).code == 0
 

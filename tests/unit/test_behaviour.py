@@ -10,8 +10,10 @@ from tconform.workflows.checkpoint import read_prompts
 
 def said(tokens, margin=1.0, logprob=-1.0):
     count = len(tokens)
-    text = Continuation(tokens, [f" {t}" for t in tokens], [logprob] * count, [margin] * count)
-    return Behaviour(continuations={"greedy text": [text]}, noise=0.01)
+    text = Continuation(
+        tokens, [f" {t}" for t in tokens], [logprob] * count, [margin] * count, 0.01
+    )
+    return Behaviour(continuations={"greedy text": [text]})
 
 
 def test_texts_are_shown_from_where_they_part():
@@ -64,3 +66,13 @@ def test_a_check_needs_every_feature_in_its_id():
 def test_an_unknown_feature_is_refused():
     with pytest.raises(Unusable, match="did you mean 'beam search'"):
         uses.named(["sampling,beam serch"])
+
+
+def test_a_named_feature_counts_in_unusual_calls_too():
+    chat, only_greedy = (
+        "tokenizer/any_chat_gives_the_same[any-unigram]",
+        frozenset({"greedy decoding"}),
+    )
+    assert not uses.unused_by_check(chat, frozenset({"chat templates"}))
+    assert uses.unused_by_check(chat, only_greedy)
+    assert not uses.unused_by_check("tokenizer/the_file_decides[any-unigram]", only_greedy)

@@ -237,6 +237,12 @@ METHODS: dict[str, Menu] = {
 }
 
 
+class Loading(Call, frozen=True, kw_only=True):
+    def situations(self) -> dict[str, bool]:
+        odd = [self.arguments, self.options["saving"], self.options.keys() & {*ODD_FILES, "head"}]
+        return super().situations() | {"unusual-loading": any(odd) or self.name != CLASSES[0]}
+
+
 def _row(d: Draw, model: Description) -> Prompt:
     return Prompt(tokens=tokens(d, model, 1, 9))
 
@@ -253,7 +259,7 @@ def loadings(d: Draw) -> Call:
     name = d.in_turn(CLASSES)
     if name != CLASSES[0] and d.one_in(2):  # as when a head is put on a base model
         options["body only"] = True
-    return Call(
+    return Loading(
         model=model,
         prompt=_row(d, model),
         name=name,

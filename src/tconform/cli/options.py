@@ -82,7 +82,7 @@ def _settings(arguments: Namespace) -> Settings:
         return replace(settings, k=None)
     narrowing = [
         key
-        for key in ("k", "family", "config", "plugin", "model", "uses")
+        for key in ("k", "family", "config", "plugin", "model", "prompts", "uses")
         if getattr(settings, key)
     ]
     gates_a_tree = "candidate" in arguments and not version_in(arguments.candidate)

@@ -1,7 +1,6 @@
 """Write a run's reports, touching no file that tconform did not write."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -30,9 +29,9 @@ def check_ours(file: Path) -> None:
         raise Unusable(f"{file} was not written by tconform, so it will not be replaced")
 
 
-def withdraw(folder: Path, names: Sequence[str] = (*NAMES, ENTRIES)) -> None:
+def withdraw(folder: Path) -> None:
     """Delete an earlier run's reports."""
-    for file in (folder / name for name in names):
+    for file in (folder / name for name in NAMES):
         if file.is_file() and _is_ours(file):
             file.unlink()
 
@@ -51,13 +50,6 @@ def write(results: Results, folder: Path) -> None:
         junit.junit(results),
     )
     files = dict(zip(NAMES, contents, strict=True))
-    if entries := [
-        accept.entry_text(c) for c in results.causes if c.blocking and results.command == "gate"
-    ]:
-        files[ENTRIES] = "\n".join(
-            [f"# {SIGNATURE}, which replaces it at the next run.\n", *entries]
-        ).encode()
-    withdraw(folder, [ENTRIES])
     for explanation in results.explanations:
         if explanation.reproducer:
             files[common.reproducer_name(explanation)] = explanation.reproducer.encode()
@@ -69,3 +61,19 @@ def write(results: Results, folder: Path) -> None:
         if name in NAMES or not (folder / name).exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             write_whole(folder / name, content)
+    if results.command == "gate":
+        _write_entries(
+            [accept.entry_text(c) for c in results.causes if c.blocking], folder / ENTRIES
+        )
+
+
+def _write_entries(entries: list[str], file: Path) -> None:
+    """The first line holds a mark of the rest, so that a file that was edited is left alone."""
+
+    def heading(body: bytes) -> bytes:
+        return f"# {SIGNATURE} ({common.content_mark(body)})".encode()
+
+    first, _, rest = (file.read_bytes() if file.exists() else heading(b"")).partition(b"\n")
+    if entries and first == heading(rest):
+        body = "\n".join(entries).encode()
+        write_whole(file, heading(body) + b"\n" + body)

@@ -11,6 +11,8 @@ Prompt = str | list[dict[str, Any]]  # a text, or the messages of a chat
 # For each place that takes a setting: its keywords, with their values as Python source.
 Settings = dict[str, dict[str, str]]
 SEEDED = "sampled text"  # random numbers decide it, so a change alone does not block
+# The topics other than texts that need `generate`.
+OF_GENERATE = ("sampling probabilities", "scores of beam search", "what generate returns")
 MOST_SHOWN = 70  # characters of one value
 
 
@@ -24,19 +26,19 @@ class Continuation(Struct, frozen=True):
     pieces: list[str]  # each token's text
     logprobs: list[float]
     margins: list[float]  # by which each token beat the next best
+    noise: float  # how far rounding can move a log-probability
 
 
 class Behaviour(Struct, kw_only=True):
     """Each table is by topic, and most topics have an entry for each prompt."""
 
-    problem: str | None = None  # why it did not load
+    problem: str | None = None  # why it did not load or run
     is_causal: bool = True
     rows: list[list[int]] = []  # each prompt's ids
     defaults: Settings = {}  # what was chosen for the arguments that were left out
     exact: dict[str, list[str]] = {}
     measured: dict[str, Measured] = {}
     continuations: dict[str, list[Continuation]] = {}
-    noise: float = 0.0  # of a log-probability, in the model's own dtype
     layers: list[Measured] = []  # a digest of each hidden state
 
 
@@ -52,7 +54,7 @@ class Shift:
 def shifts(old: Behaviour, new: Behaviour) -> list[Shift]:
     """Find each topic on which the two differ by more than the old one's rounding."""
     if new.problem:
-        return [Shift("loading", None, "it loads", new.problem)]
+        return [Shift("running", None, "it runs", new.problem)]
     found = [*_of_texts(old, new), *_of_exact_values(old, new), *_of_numbers(old, new)]
     return list({shift.topic: shift for shift in reversed(found)}.values())[::-1]
 
@@ -95,7 +97,7 @@ def _of_texts(old: Behaviour, new: Behaviour) -> Iterator[Shift]:
         pairs = list(zip(old.continuations[topic], new.continuations[topic], strict=True))
         for number, (before, after) in enumerate(pairs):
             part = _parting(before, after)
-            is_a_tie = any(margin < 2 * old.noise for margin in before.margins[part : part + 1])
+            is_a_tie = any(margin < 2 * before.noise for margin in before.margins[part : part + 1])
             if before.tokens != after.tokens and (topic == SEEDED or not is_a_tie):
                 shared = "".join(before.pieces[:part])[-MOST_SHOWN:]
                 where = f"after {_quoted([shared])}" if part else "from the first token"
@@ -109,7 +111,7 @@ def _of_texts(old: Behaviour, new: Behaviour) -> Iterator[Shift]:
         for number, (before, after) in enumerate(pairs if topic != SEEDED else ()):
             part = _parting(before, after)
             place, gap = _largest_gap(before.logprobs[:part], after.logprobs[:part])
-            if gap > old.noise:
+            if gap > before.noise:
                 was, now = (f"{side.logprobs[place]:.5g}" for side in (before, after))
                 yield Shift(topic, number, was, now, f"in the log-probability of token {place + 1}")
 

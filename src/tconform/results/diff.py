@@ -59,7 +59,7 @@ def failure_name(outcome: Outcome) -> str:
         return f"{signature(outcome)} in {place}" if place else signature(outcome)
     if outcome.status == "wrong":
         return "values that are not finite" if outcome.error >= UNBOUNDED else "wrong values"
-    return "other values" if outcome.recorded else outcome.detail
+    return (outcome.named or "other values") if outcome.recorded else outcome.detail
 
 
 def is_as_before(was: Outcome, now: Outcome) -> bool:

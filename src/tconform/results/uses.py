@@ -41,6 +41,8 @@ def unused_by_check(check: str, uses: frozenset[str]) -> list[str]:
     name = parse_id(check)
     text = " ".join([name.invariant, *name.parameters])
     own = {key: f.check for key, f in features().items() if f.check and re.search(f.check, text)}
+    if own.keys() & uses:  # then it is about something that this user calls
+        own.pop("unusual calls", None)
     shared = {pattern for key in own.keys() & uses for pattern in own[key].split("|")}
     # A check that serves two features, such as both half precisions, counts if either is used.
     return [

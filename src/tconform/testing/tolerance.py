@@ -69,7 +69,12 @@ def scale(expected: Tensor) -> float:
 def nudged(models: Sequence[torch.nn.Module], step: float, seed: int = 0) -> Iterator[None]:
     """Move each weight up or down by this share of itself, for the time being."""
     generator = torch.Generator().manual_seed(seed)
-    weights = (w for model in models for w in model.parameters() if w.is_floating_point())
+    weights = (
+        w
+        for model in models
+        for w in model.parameters()
+        if w.is_floating_point() and w.itemsize > 1
+    )
     originals = [(weight, weight.data) for weight in weights]
     try:
         for weight, values in originals:

@@ -91,7 +91,6 @@ class Contest:
             for entry in self.judge.accepted
             if not any(is_harmful(d) and entry.covers(d) for d in found)
             and not any(map(entry.names, left_out))
-            and not any(name.startswith("model/") for name in entry.checks)
         ]
 
     def run(self, *, fail_fast: bool) -> None:

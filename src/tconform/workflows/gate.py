@@ -59,16 +59,17 @@ def gate(
         results.uncompilable, results.verdict = broken, "\n".join([headline, *broken[:20]])
         return results, []
     upgrade = Upgrade.of(session, [chosen, spec], Judge(accepted, uses=options.uses))
-    if upgrade and not upgrade.has_tiny_model:
+    if upgrade and not upgrade.selects_a_tiny_model([chosen, spec]):
         results = upgrade.added_to(session.results("gate", []))
         results.verdict = verdict(_headline(baseline, candidate, results), results)
         return results, []
     is_chosen = session.own_family or options.families or options.plugin
     affected, new = ([], []) if is_chosen else _affected(session, [chosen, spec])
     parts = changes.affected_parts(baseline, candidate)
-    session.select([chosen, spec], affected or (EVERY if parts else USUAL))
-    if not options.selection:
-        runner.select(within_parts(runner.checks, parts, alone=not (is_chosen or affected)))
+    of_models = affected or (USUAL if options.selection or not parts else ())
+    session.select([chosen, spec], [*of_models, *EVERY * bool(parts)])
+    parts = list(changes.PARTS) if options.selection else parts
+    runner.select(narrowed(runner.checks, parts, None if is_chosen else of_models))
     runner.select(likeliest_first(runner.checks, baseline, candidate))
     if fail_fast:
         session.prepare_to_explain()
@@ -84,7 +85,7 @@ def gate(
         results.problem = next(unseen, None) or contest.why_it_cannot_pass()
     rest = " Stopped early, so there may be more." * contest.stopped_early
     results.verdict = verdict(_headline(baseline, candidate, results) + rest, results)
-    return results, contest.stale_entries()
+    return results, [e for e in contest.stale_entries() if not (upgrade and upgrade.needs(e))]
 
 
 def _affected(session: Session, sides: list[specs.Spec]) -> tuple[list[str], list[str]]:
@@ -97,14 +98,15 @@ def _affected(session: Session, sides: list[specs.Spec]) -> tuple[list[str], lis
     return expanded(affected, ()), [name for name in after if name not in before]
 
 
-def within_parts(checks: list[Listed], parts: list[str], *, alone: bool) -> list[Listed]:
-    """Leave out the other parts. If there are parts, and they are `alone`, leave out all else."""
+def narrowed(
+    checks: list[Listed], parts: list[str], families: Sequence[str] | None
+) -> list[Listed]:
+    """Keep the checks of these parts, the other checks of these families, and the user's own."""
 
     def is_kept(check: Listed) -> bool:
-        suite = parse_id(check.id).suite
-        return not check.key or (
-            suite in parts if suite in changes.PARTS else not (alone and parts)
-        )
+        if (suite := parse_id(check.id).suite) in changes.PARTS and check.key:
+            return suite in parts
+        return families is None or check.family in families or not check.key
 
     return list(filter(is_kept, checks))
 

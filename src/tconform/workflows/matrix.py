@@ -8,6 +8,7 @@ from tconform.results.blocking import Judge
 from tconform.results.grouping import compare_all
 from tconform.results.schema import Results
 from tconform.results.soundness import not_compared, trouble, why_nothing_is_proved
+from tconform.support.errors import Unusable
 from tconform.support.files import digest
 from tconform.workflows.plugin_edges import add_answer
 from tconform.workflows.session import Session
@@ -24,9 +25,11 @@ def matrix(
 ) -> Results:
     runner = session.runner
     parsed = specs.parse(texts or specs.DEFAULT_MATRIX, session.index, every_patch=every_patch)
+    if shard and session.checkpoint:
+        raise Unusable("--model cannot be shared out; leave out --shard")
     judge = Judge(uses=session.options.uses)
     upgrade = Upgrade.of(session, parsed, judge)
-    if upgrade and not upgrade.has_tiny_model:
+    if upgrade and not upgrade.selects_a_tiny_model(parsed):
         return concluded(upgrade.added_to(session.results("matrix", [])))
     session.select(parsed)
     selected = digest([check.id for check in runner.checks])

@@ -15,11 +15,15 @@ from tconform.workflows.matrix import concluded
 
 def report(paths: list[Path]) -> Results:
     runs = [schema.load(path) for path in paths]
-    return runs[0] if len(runs) == 1 and not runs[0].shards else concluded(merged(runs))
+    if len(runs) == 1 and not runs[0].shards:
+        return runs[0]
+    _refuse_checkpoints(runs)
+    return concluded(merged(runs))
 
 
 def diff(first: Path, second: Path) -> Results:
     earlier, later = schema.load(first), schema.load(second)
+    _refuse_checkpoints([earlier, later])
     both = Results(command="diff", seed=later.seed, profile=later.profile, subjects=[])
     gaps = []
     if problem := inherited_problem([earlier, later]):
@@ -39,6 +43,13 @@ def diff(first: Path, second: Path) -> Results:
     if earlier.scope and later.scope:
         both.scope = scope_of(both.subjects, later.scope.selection or earlier.scope.selection)
     return concluded(both, gaps)
+
+
+def _refuse_checkpoints(runs: list[Results]) -> None:
+    if any(run.scope and run.scope.model for run in runs):
+        raise Unusable(
+            "a run with --model keeps only its findings, so it cannot be merged or diffed"
+        )
 
 
 def _pairs(earlier: Results, later: Results) -> list[tuple[SubjectResult, SubjectResult]]:

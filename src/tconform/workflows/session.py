@@ -42,6 +42,10 @@ USED_AS = {"continuous batching": "batching", "Trainer": "trainer"}
 STOCK_ONLY = {"batching", "calls", "heads", "life", "loading", "trainer"}
 
 
+class NoTinyModel(Unusable):
+    """A family that was asked for cannot be checked."""
+
+
 @dataclass
 class Session:
     options: RunOptions
@@ -91,7 +95,7 @@ class Session:
                 alike = "".join(
                     f"; did you mean {n}?" for n in get_close_matches(unknown, known, 1)
                 )
-                raise Unusable(
+                raise NoTinyModel(
                     f"unknown family {unknown!r}: it is no causal LM of these builds{alike}"
                 )
         if self.own_family:
@@ -109,7 +113,7 @@ class Session:
             self.unbuilt = {name: b.problem for name, b in blueprints.items() if b.problem}
             self.untried = {name: b.untried for name, b in blueprints.items() if b.untried}
             for name in self.unbuilt.keys() & set(named):
-                raise Unusable(f"{name} cannot be built as a tiny model: {self.unbuilt[name]}")
+                raise NoTinyModel(f"{name} cannot be built as a tiny model: {self.unbuilt[name]}")
             checks = catalog.with_blueprints(checks, blueprints)
         self.runner.select(checks)
 

@@ -1,5 +1,6 @@
 """Does the user's own checkpoint say the same on each build? If not, find out why by experiment."""
 
+import dataclasses
 import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,9 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from tconform.builds.specs import Spec
+from tconform.results.accept import Entry
 from tconform.results.behaviour import (
+    OF_GENERATE,
     SEEDED,
     Behaviour,
     Settings,
@@ -30,7 +33,7 @@ from tconform.support.files import digest
 from tconform.workflows.bisection import BuildTest
 from tconform.workflows.checkpoint import Checkpoint
 from tconform.workflows.search import Judged
-from tconform.workflows.session import Session
+from tconform.workflows.session import NoTinyModel, Session
 
 MOST_EXPERIMENTS = 8
 # For each place that takes a setting: what a user calls it, and how one is written there.
@@ -75,9 +78,23 @@ class Upgrade:
             upgrade.findings += [(old, new, found) for found in upgrade._compare(old, new)]
         return upgrade
 
-    @property
-    def has_tiny_model(self) -> bool:
-        return self.is_causal and not self.checkpoint.why_no_tiny_model
+    def selects_a_tiny_model(self, specs: Sequence[Spec]) -> bool:
+        if self.is_causal and not self.checkpoint.why_no_tiny_model:
+            try:
+                self.session.select(specs)
+            except NoTinyModel as problem:  # the checkpoint's own findings stand all the same
+                self.checkpoint = dataclasses.replace(
+                    self.checkpoint, why_no_tiny_model=str(problem)
+                )
+                return False
+            return True
+        return False
+
+    def needs(self, entry: Entry) -> bool:
+        """Tell whether the entry accepts any of the findings."""
+        return any(
+            entry.covers(_difference(s, found)) for *_, found in self.findings for s in found.shifts
+        )
 
     def _compare(self, old: Subject, new: Subject) -> Iterator[Finding]:
         checkpoint, trusts = self.checkpoint, self.session.options.trusts_remote_code
@@ -91,13 +108,14 @@ class Upgrade:
         if later_texts.problem:
             return
         old_values, new_values = texts.defaults["config"], later_texts.defaults["config"]
-        changed = {k: v for k, v in old_values.items() if new_values.get(k, v) != v}
+        changed = {k: v for k, v in old_values.items() if new_values.get(k, "None") != v}
         if self.is_causal:  # on the old build's tokens, so that each change has one cause
             request = replace(request, rows=texts.rows)
             yield from self._explained(new, request, *self._on_both(old, new, request), changed)
         elif changed:
             sides = (
-                str({key: values[key] for key in changed}) for values in (old_values, new_values)
+                str({key: values.get(key) for key in changed})
+                for values in (old_values, new_values)
             )
             yield Finding(
                 "The config holds other values", [Shift("config", None, *sides)], request, texts
@@ -157,7 +175,7 @@ class Upgrade:
                 if layer
                 else f"A change in {left[0].topic}"
             )
-            yield Finding("It no longer loads" if after.problem else title, left, request, before)
+            yield Finding("It no longer runs" if after.problem else title, left, request, before)
 
     def added_to(self, results: Results) -> Results:
         """Put the checkpoint's checks beside the tiny models', and its findings before theirs."""
@@ -189,13 +207,13 @@ class Upgrade:
         return results
 
     def _cause(self, old: Subject, new: Subject, found: Finding) -> Cause:
-        differences = [_difference(shift) for shift in found.shifts]
+        differences = [_difference(shift, found) for shift in found.shifts]
         rulings = [self.judge.rule(d) for d in differences]
         blocking = [
             shift for shift, ruling in zip(found.shifts, rulings, strict=True) if ruling.blocking
         ]
         shift = (blocking or found.shifts)[0]
-        example = _difference(shift)
+        example = _difference(shift, found)
         prompt = self.checkpoint.prompts[shift.prompt] if shift.prompt is not None else None
         about = f" for {json.dumps(prompt, ensure_ascii=False):.60}" if prompt else ""
         width = max(len(old.build.name), len(new.build.name))
@@ -205,7 +223,7 @@ class Upgrade:
             kind=example.kind,
             checks=[d.check for d in differences],
             example=example,
-            failures=["other values"],
+            failures=[found.title],
             shown=[
                 f"{shift.topic.capitalize()}{about}{f', {shift.where}' * bool(shift.where)}:",
                 f"  {old.build.name:{width}}  {shift.before}",
@@ -249,11 +267,12 @@ class Upgrade:
         topics = {shift.topic for shift in found.shifts} - {SEEDED}
         cheap = topics - {
             *found.expected.continuations,
-            "sampling probabilities",
-            "what generate returns",
+            *OF_GENERATE,
         }
-        behaviour = self._behaviour(subject, replace(found.request, generates=not cheap))
-        if behaviour.problem and "loading" not in topics:
+        behaviour = self._behaviour(
+            subject, replace(found.request, generates=not cheap or "running" in topics)
+        )
+        if behaviour.problem and "running" not in topics:
             return Judged("skip", behaviour.problem)
         shown = (s for s in shifts(found.expected, behaviour) if s.topic in (cheap or topics))
         return next((Judged("bad", f"{s.topic}: {s.after}") for s in shown), Judged("good"))
@@ -307,11 +326,11 @@ def _check(topic: str) -> CheckResult:
     )
 
 
-def _difference(shift: Shift) -> Difference:
+def _difference(shift: Shift, found: Finding) -> Difference:
     was, now = (
         Outcome(shift.topic, "pass", recorded=Recorded(v)) for v in (shift.before, shift.after)
     )
-    now = replace(now, detail=f"is {shift.after}, and was {shift.before}")
+    now = replace(now, named=found.title, detail=f"is {shift.after}, and was {shift.before}")
     return Difference(
         _check_id(shift.topic),
         0,

@@ -1,6 +1,7 @@
 """Turn settings into Python source and back, so that a remedy can be both tried and printed."""
 
 import ast
+import pprint
 from typing import Any
 
 import torch
@@ -11,8 +12,12 @@ from tconform.support.errors import presentable
 
 def as_source(values: dict[str, Any]) -> dict[str, str]:
     """Keep the values that a user could type."""
-    kinds = (bool, int, float, str, list, torch.dtype)
-    return {key: repr(value) for key, value in values.items() if isinstance(value, kinds)}
+    kinds = (bool, int, float, str, list, dict, torch.dtype)
+    return {
+        key: pprint.pformat(value, width=10**6)
+        for key, value in values.items()
+        if isinstance(value, kinds)
+    }
 
 
 def stated(request: Examine, place: str) -> dict[str, Any]:

@@ -44,9 +44,12 @@ def behaviour(request: Examine) -> Behaviour:
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         return tokenizer.apply_chat_template(messages, add_generation_prompt=True, **options)
 
+    def plain_ids(prompt: Any) -> list[int]:
+        return list(tokenizer(_text(prompt))["input_ids"])
+
     def ids_of(prompt: Any) -> list[int]:
         if isinstance(prompt, str) or not has_template:
-            return list(tokenizer(_text(prompt))["input_ids"])
+            return plain_ids(prompt)
         return list(
             tokenizer(applied(prompt, tokenize=False), add_special_tokens=False)["input_ids"]
         )
@@ -60,15 +63,15 @@ def behaviour(request: Examine) -> Behaviour:
     rows = list(map(ids_of, request.prompts))
     texts = list(map(_text, request.prompts))
     exact = {
-        "token ids": list(map(str, rows)),
-        "decoded text": each(lambda prompt: tokenizer.decode(ids_of(prompt))),
+        "token ids": each(plain_ids),
+        "decoded text": each(lambda prompt: tokenizer.decode(plain_ids(prompt))),
         "decoded text without special tokens": each(
-            lambda p: tokenizer.decode(ids_of(p), skip_special_tokens=True)
+            lambda p: tokenizer.decode(plain_ids(p), skip_special_tokens=True)
         ),
         "special tokens": [
             str([getattr(tokenizer, f"{n}_token_id") for n in ("bos", "eos", "pad", "unk")])
         ],
-        "padded token ids": once(lambda _: _plainly(tokenizer(texts, padding=True))),
+        "padded token ids": once(lambda _: _padded(tokenizer, texts)),
         "what the tokenizer returns": once(
             lambda p: _kind_of(tokenizer(_text(p), return_tensors="pt"))
         ),
@@ -108,13 +111,16 @@ def _kind_of(value: Any) -> _Kind:
     return _Kind(f"a {type(value).__name__}{keys}")
 
 
-def _plainly(encoded: Any) -> list[Any]:
+def _padded(tokenizer: Any, texts: list[str]) -> list[Any]:
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token  # as its users must
+    encoded = tokenizer(texts, padding=True)
     return [encoded["input_ids"], encoded.get("attention_mask")]
 
 
 def _config_values(config: Any, folder: str) -> dict[str, str]:
-    """Return what the config holds for its own options, and for the keys of its file."""
-    keys = {*json.loads(Path(folder, "config.json").read_bytes()), *config.to_diff_dict()}
+    """Return what the config holds for the keys of its file, and its other numbers and flags."""
+    keys = set(json.loads(Path(folder, "config.json").read_bytes()))
+    keys |= {key for key, value in config.to_diff_dict().items() if isinstance(value, int | float)}
     compared = sorted(key for key in keys - {*NOT_COMPARED} if not key.startswith("_"))
     return as_source({key: getattr(config, key, None) for key in compared})
 
