@@ -153,6 +153,12 @@ def episodes(session: nox.Session) -> None:
 
 
 @nox.session
+def acceptance(session: nox.Session) -> None:
+    """Pack a first run for a GPU that has no index: nox -s acceptance -- acceptance.tar.xz"""
+    tool(session, "acceptance")
+
+
+@nox.session
 def reach(session: nox.Session) -> None:
     """Show which branches of transformers the suites never take."""
     install_group(session, "reach")

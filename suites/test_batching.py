@@ -69,7 +69,7 @@ def assert_answers(name, model, case, request, answer):
         assert_conforms(f"{name}: log-probabilities", logprobs, expected.token_scores[0])
 
 
-@each(family=EVERY, driver=["generate_batch", "manager"], weight=0.6)
+@each(family=EVERY, driver=["generate_batch", "manager"], weight=0.6, needs="real device")
 @given(case=batching.traffic())
 def test_a_request_equals_the_prompt_alone(subject, case):
     """Each request gets the tokens and log-probabilities of its prompt decoded alone, whatever its
@@ -98,7 +98,7 @@ def test_a_request_equals_the_prompt_alone(subject, case):
     assert_conforms("logits afterwards", logits, model.truth.run(case.prompt).logits)
 
 
-@each(family=EVERY, weight=0.1)
+@each(family=EVERY, weight=0.1, needs="real device")
 @given(case=batching.seeded_traffic())
 def test_a_seed_decides_what_is_sampled(subject, case):
     """With a `seed`, one request samples the same tokens whatever torch's own seed is (the
@@ -111,7 +111,7 @@ def test_a_seed_decides_what_is_sampled(subject, case):
     assert_equal("tokens", *runs)
 
 
-@each(family=EVERY, weight=0.1)
+@each(family=EVERY, weight=0.1, needs="real device")
 @given(case=batching.sampled_traffic())
 def test_sampling_keeps_the_distribution(subject, case):
     """Each request, each of its copies and each step draws its token anew from the scores.
@@ -125,7 +125,7 @@ def test_sampling_keeps_the_distribution(subject, case):
     assert_at_most("evidence of bias", call(evidence_of_bias, chains, table, table), CONVINCING)
 
 
-@each(family=EVERY, driver=["generate_batch"], weight=0.1)
+@each(family=EVERY, driver=["generate_batch"], weight=0.1, needs="real device")
 @given(case=batching.processed_traffic())
 def test_any_processors_give_the_same(subject, case):
     """Both builds apply or drop the same logits processors."""

@@ -122,7 +122,7 @@ def test_overflow_raises_or_stays_right(subject, case):
             assert_equal("capacity", cache.get_max_length(), case.capacity)
     for start, stop in case.pieces:
         overflows = stop > case.capacity
-        if overflows and subject.device != "cpu":
+        if overflows and subject.device == "cuda":
             raise Unsupported("on a GPU, an index out of range takes the process with it")
         with may_refuse(IndexError, RuntimeError, ValueError, saying=OVERFLOWS * overflows):
             output = model.feed(case.prompt.columns(0, stop), start, cache, "static")

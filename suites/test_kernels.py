@@ -12,6 +12,9 @@ from tconform.testing import (
     each,
     unsupported_on,
 )
+from tconform.testing.endings import NoKernel
+
+NO_KERNEL = ("No available kernel", "No viable backend")
 
 
 def assert_prefills_and_decodes(model, case, cache, kind, **options):
@@ -23,7 +26,7 @@ def assert_prefills_and_decodes(model, case, cache, kind, **options):
         assert_conforms(name, output.logits, expected.logits[:, start:stop], where=real)
 
 
-@each(family=EVERY, backend=["math", "flash"], weight=0.3)
+@each(family=EVERY, backend=["math", "flash"], weight=0.3, needs="real device")
 @each(family=EVERY, backend=["efficient", "cudnn"], weight=0.3, needs="gpu")
 @given(case=kernels.kernel_runs())
 def test_sdpa_backend_equals_the_reference(subject, case):
@@ -32,7 +35,7 @@ def test_sdpa_backend_equals_the_reference(subject, case):
     model = subject.build(case.model)
     expected = model.truth.run(case.prompt)
     inputs = model.inputs(case.prompt)
-    with unsupported_on(RuntimeError, saying=("No available kernel", "No viable backend")):
+    with unsupported_on(RuntimeError, saying=NO_KERNEL, kind=NoKernel):
         ran = call(subject.kernels.with_backend, model.module, case.backend, **inputs, into="ran")
     assert_equal("kernels that ran", ran["kernels"], [case.backend])
     assert_conforms("logits", ran["logits"], expected.logits, where=expected.real)

@@ -24,6 +24,7 @@ def own_cache(pytestconfig):
     """Keep the tests out of the user's cache, but keep their downloads between runs."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TCONFORM_CACHE", str(pytestconfig.cache.mkdir("tconform")))
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")  # so that they run the same beside a GPU
         yield
 
 
@@ -38,8 +39,8 @@ class Run:
     def results(self):
         return json.loads((self.folder / "reports/latest/results.json").read_bytes())
 
-    def statuses(self, subject, key="subjects"):
-        (found,) = (s for s in self.results[key] if s["name"] == subject)
+    def statuses(self, subject, key="subjects", device="cpu"):
+        (found,) = (s for s in self.results[key] if (s["name"], s["device"]) == (subject, device))
         return {check["id"]: check["status"] for check in found["checks"]}
 
 

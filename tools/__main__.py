@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from pathlib import Path
 
 from tconform.cli import exit_code_of
 from tconform.cli.arguments import (
@@ -44,6 +45,10 @@ def parser() -> Parser:
     episodes = commands.add_parser("episodes", help="look for real faults of past releases")
     episodes.add_argument("names", nargs="*", metavar="NAME", help="default: all")
     add_running(episodes, "full")
+
+    acceptance = commands.add_parser("acceptance", help="pack a run for a GPU that has no index")
+    acceptance.add_argument("file", type=Path, metavar="FILE", help="such as acceptance.tar.xz")
+    acceptance.add_argument("--python", default="3.12", metavar="X.Y", help="that machine's Python")
 
     reach = commands.add_parser("reach", help="show which branches the suites never take")
     reach.add_argument("spec", nargs="?", default="latest", metavar="SPEC")

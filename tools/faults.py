@@ -105,7 +105,13 @@ def _trial(
                 if s.build == release
             }
             runner = replace(
-                baseline, pool=pool, results=known, only={}, reached={}, progress=lambda *_: None
+                baseline,
+                pool=pool,
+                results=known,
+                only={},
+                few={},
+                reached={},
+                progress=lambda *_: None,
             )
             current = replace(shared, runner=runner)
             # The order cannot change a verdict, and what caught it at one seed mostly does again.
@@ -131,7 +137,7 @@ def _try_explanation(trial: Trial, current: Session, judged: Contest) -> None:
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "reproducer.py")
         script.write_text(cause.explanation.reproducer, encoding="utf-8")
-        probe = ScriptTest(script, current.options.time_limit, preloaded=cause.device == "cpu")
+        probe = ScriptTest(script, current.options.time_limit, preloaded=cause.device != "cuda")
         trial.reproduces = [probe(subject).verdict for subject in pair] == ["good", "bad"]
 
 

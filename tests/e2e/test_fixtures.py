@@ -37,7 +37,7 @@ def traits():
     cases = Cases(Catalog(), 0)
     return {
         check.id: [drawn.traits for drawn in cases.drawn(check.id, range(12))]
-        for check in cases.catalog.select(None, EVERY, all_own=False)
+        for check in cases.catalog.select(None, EVERY, all_own=False, with_tokenizers=True)
     }
 
 
@@ -62,7 +62,7 @@ def test_an_issue_that_nothing_shows_any_more_is_stale():
 
 
 def test_the_page_of_invariants_is_up_to_date():
-    checks = Catalog().select(None, [*EVERY, *OTHERS], all_own=False)
+    checks = Catalog().select(None, [*EVERY, *OTHERS], all_own=False, with_tokenizers=True)
     page = markdown.invariants([(check.id, check.promise) for check in checks])
     assert (ROOT / "docs/invariants.md").read_text().strip() == page
 

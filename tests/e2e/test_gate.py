@@ -64,13 +64,20 @@ def test_fail_fast_stops_early(tconform, tree):
     assert (run.code, "Stopped early" in run.out) == (1, True)
 
 
+IN_THE_FIRST_PROCESS = """
+import os, pathlib
+
+def rotate_half(x, stock=rotate_half, first=pathlib.Path({file!r})):
+    if not first.exists():
+        first.write_text(str(os.getpid()))
+    return stock(x) * (9 if first.read_text() == str(os.getpid()) else 1)
+"""
+
+
 def test_a_failure_that_a_fresh_process_does_not_show_neither_blocks_nor_passes(
     tconform, tree, tmp_path
 ):
-    once = f"__import__('pathlib').Path({str(tmp_path / 'once')!r})"
-    tree.edit(
-        LLAMA, "rotate_half", "-x2", f"(-x2 if {once}.exists() else {once}.touch() or 9 * x2)"
-    )
+    tree.append(LLAMA, IN_THE_FIRST_PROCESS.format(file=str(tmp_path / "first")))
     run = tconform("gate", tree.folder, "-k", "forward/ and llama-eager", "--jobs", 1)
     assert (run.code, "not in a fresh process" in run.err) == (2, True)
 

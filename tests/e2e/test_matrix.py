@@ -207,7 +207,7 @@ def test_a_full_disk_spoils_no_report_and_the_next_run_goes_on(tconform, tmp_pat
         assert (full.returncode, len(full.stderr.splitlines())) == (2, 1), full.stderr
         assert reports() == before
     wait_until(lambda: not any(_runs_in(p, tmp_path) for p in Path("/proc").glob("[0-9]*")))
-    assert len(tconform(*more).statuses("4.43.4")) == 8
+    assert len(tconform(*more).statuses("4.43.4")) == 12
 
 
 def _runs_in(process, folder):

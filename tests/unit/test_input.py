@@ -120,7 +120,7 @@ def test_bad_input_gets_one_line_and_exit_2(
 
 def test_cuda_without_a_gpu_is_no_pass(monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tconform.workflows.session.gpu_name", lambda: None)
+    monkeypatch.setattr("tconform.workflows.session.gpu", lambda: None)
     assert cli.main(["gate", "4.43", "--device", "cuda"]) == 2
     assert "no GPU" in capsys.readouterr().err
 

@@ -28,7 +28,9 @@ def kernel_runs(d: Draw) -> KernelRun:
         model = replace(model, head_dim=width, hidden=width * model.heads)
     if backend:
         model = replace(model, attention="sdpa")
-    if model.attention == "flash_attention_2":  # which has no float32 kernel
+    # On a GPU, these have no kernel for float32.
+    is_half_only = model.attention == "flash_attention_2" or backend == "cudnn"
+    if is_half_only or (backend == "flash" and d.in_turn((False, True))):
         model = replace(model, dtype=d.pick(("bfloat16", "float16")))
     prompt = plain_prompt(d, model, shortest=2, longest=8)
     if d.one_in(2):

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from tconform.support.errors import Unusable
 from tconform.support.paths import user_path
-from tconform.support.profiles import PROFILES
+from tconform.support.profiles import DEVICES, PROFILES
 
 EXAMPLES = """examples:
   tconform advise 4.44 4.57                 what does this upgrade fix and break?
@@ -176,7 +176,11 @@ def add_running(command: Parser, profile: str) -> None:
     )
     add("--seed", type=int, default=0, metavar="N", help="which cases")
     add("--jobs", type=positive, metavar="N", help="workers; default: one for each core")
-    add("--device", type=list_of(_one_of("cpu", "cuda")), help="cpu,cuda; default: those at hand")
+    add(
+        "--device",
+        type=list_of(_one_of(*DEVICES)),
+        help="cpu,cuda,simulated; default: those at hand",
+    )
     add(
         "--dtype",
         type=list_of(_one_of("float32", "bfloat16", "float16")),

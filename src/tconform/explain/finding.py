@@ -17,7 +17,7 @@ from tconform.running.cases import Cases, as_json
 from tconform.running.catalog import imported
 from tconform.running.client import Worker
 from tconform.running.protocol import Observed
-from tconform.support.profiles import WITH_ACCELERATE
+from tconform.support.profiles import SIMULATED, WITH_ACCELERATE
 from tconform.testing import sampling
 from tconform.testing.checks import Check
 
@@ -156,6 +156,7 @@ class Investigation:
         if self.good:
             lines.append(f"On {self.good.subject.build.name}: {self.found.was.status}")
         more = ", and accelerate" * (self._check.needs in WITH_ACCELERATE)
+        more += ", and a GPU or else tconform" * (self.bad.subject.device == SIMULATED)
         lines += ["", f"Needs only torch and transformers{more}. Exits 0 if it holds and 1 if not."]
         wrapped = (part for line in lines for part in textwrap.wrap(line, 96) or [""])
         comments = "".join(f"# {_printable(part)}".rstrip() + "\n" for part in wrapped)

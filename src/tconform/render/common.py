@@ -7,9 +7,10 @@ from collections import Counter
 from tconform.results.check_id import parse_id
 from tconform.results.outcomes import Outcome
 from tconform.results.schema import Cause, Explanation, Results, SubjectResult
-from tconform.support.profiles import runs_in
+from tconform.support.profiles import SIMULATED, runs_in
 
 STATUSES = ("pass", "wrong", "crash", "inert", "unsupported", "error")
+DEVICE_NAMES = {"cpu": "the CPU", "cuda": "the GPU", SIMULATED: "a simulated device"}
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
@@ -30,7 +31,8 @@ def verdict(headline: str, results: Results) -> str:
         return f"Proves nothing: {results.problem}"
     if not (scope := results.scope):
         return headline
-    settings = f"on {listed(scope.devices)} in {listed(scope.dtypes)}"
+    devices = " and ".join(DEVICE_NAMES.get(device, device) for device in scope.devices)
+    settings = f"on {devices} in {listed(scope.dtypes)}"
     parts = [f"{counted(scope.checks, 'check')} at profile {results.profile}"]
     parts += [f"only those that -k {scope.selection!r} selects"] * bool(scope.selection)
     parts += [f"shard {results.shards[0][0]} of {results.shards[1]}"] if results.shards else []
@@ -47,6 +49,8 @@ def verdict(headline: str, results: Results) -> str:
         lines.append(f"Blocks only for greedy decoding and for {', '.join(scope.uses)}.")
     if swapped := sorted({s for side in results.subjects for s in side.environment.substitutions}):
         lines.append(f"Ran with {listed(swapped)}.")
+    if why := next(filter(None, (s.why_no_device for s in results.subjects)), None):
+        lines.append(f"Placement was not checked, since {why}.")
     if scope.unbuilt:
         reasons = [f"{name} ({why:.70})" for name, why in scope.unbuilt.items()]
         lines.append(f"Not checked, since no tiny model can be built: {listed(reasons)}.")

@@ -20,7 +20,10 @@ def classify(was: Outcome, now: Outcome) -> Kind | None:
     match was.status, now.status:
         case ("error", _) | (_, "error"):
             return None  # our fault says nothing about either subject
-        case _, "unsupported" if was.status == "unsupported" or now.reason == "near tie":
+        case _, "unsupported" if was.status == "unsupported" or now.reason in {
+            "near tie",
+            "no kernel",
+        }:
             return None
         case "unsupported", _:
             return "added"

@@ -38,13 +38,15 @@ def compare_all(results: Results, judge: Judge = PLAIN) -> None:
 
 
 def _between_devices(subjects: list[SubjectResult]) -> Iterator[Cause]:
-    """Compare each GPU run with the same build's on the CPU. That blocks nothing."""
+    """Compare each run on another device with the same build's on the CPU. That blocks nothing."""
     on_cpu = {(s.name, s.dtype): s for s in subjects if s.device == "cpu" and not s.problem}
     for subject in subjects:
         if subject.device != "cpu" and (before := on_cpu.get((subject.name, subject.dtype))):
             before = replace(before, name=f"{before.name} on the CPU")
             _, causes = compare(before, subject, Judge(across_devices=True))
-            yield from (c for c in causes if is_harmful(c.example) or c.kind == "fixed")
+            news = (c for c in causes if is_harmful(c.example) or c.kind == "fixed")
+            # Each device has its own rounding and random numbers, so recorded values may differ.
+            yield from (c for c in news if c.kind != "differs" and not subject.why_no_device)
 
 
 def name_issues(results: Results) -> None:

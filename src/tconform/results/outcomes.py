@@ -24,6 +24,8 @@ Reason = Literal[
     "lacked",  # a probe found a feature missing
     "declined",  # a plug-in declares that it does not do this
     "near tie",  # rounding decides the answer
+    "no kernel",  # torch cannot use the kernel that the case asked for
+    "no device",  # the simulated device does not work on this torch
     # Why it is a pass that shows nothing to be right:
     "refused",  # the build turned down what it may turn down
     "set-up",  # it only confirms that the case ran as intended

@@ -80,6 +80,11 @@ class SubjectResult(Struct, kw_only=True):
         return self.name + _setting(self.device, self.dtype)
 
     @property
+    def why_no_device(self) -> str | None:
+        endings = (case.ending for check in self.checks[:1] for case in check.cases.values())
+        return next((ending.detail for ending in endings if ending.reason == "no device"), None)
+
+    @property
     def errors(self) -> list[tuple[str, Outcome]]:
         endings = (
             (check.id, case.ending) for check in self.checks for case in check.cases.values()

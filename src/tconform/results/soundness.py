@@ -12,7 +12,7 @@ def scope_of(subjects: list[SubjectResult], selection: str | None) -> Scope:
         families=sorted(set(ran.values()) - {NO_FAMILY}),
         checks=len(ran),
         selection=selection,
-        devices=sorted({subject.device for subject in subjects}),
+        devices=sorted({s.device for s in subjects if not s.why_no_device}),
         dtypes=sorted({subject.dtype for subject in subjects}),
     )
 
@@ -45,4 +45,7 @@ def trouble(subjects: list[SubjectResult]) -> str | None:
 
 def why_nothing_is_proved(subjects: list[SubjectResult]) -> str | None:
     ran = any(check.status != "unsupported" for subject in subjects for check in subject.checks)
-    return trouble(subjects) or (None if ran else "no selected check is supported, so none ran")
+    reason = next(
+        filter(None, (s.why_no_device for s in subjects)), "no selected check is supported"
+    )
+    return trouble(subjects) or (None if ran else f"{reason}, so no check ran")

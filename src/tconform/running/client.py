@@ -158,7 +158,7 @@ class Worker:
         if self._retired:
             raise Unusable("the run was stopped")
         # Importing torch may already touch the GPU, which no fork could then use.
-        self._process = Process(self._launch, preloaded=self._launch.device == "cpu")
+        self._process = Process(self._launch, preloaded=self._launch.device != "cuda")
         try:
             reply = self._receive(self._launch.start_limit)
         except _Lost as loss:

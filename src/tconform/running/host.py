@@ -9,6 +9,7 @@ import sys
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 from tconform.support.errors import Unusable
 from tconform.support.files import digest
@@ -30,6 +31,8 @@ INHERITED = {
 }
 # These say only where to put files and find programs, so results do not depend on them.
 PLACES = {"PATH", "TMPDIR", "TCONFORM_CACHE", "XDG_CACHE_HOME"}
+GPU_DRIVERS = [Path("/dev", name) for name in ("nvidiactl", "kfd", "dxg")]  # CUDA, ROCm and WSL
+GPU_CONTEXT = 2**30  # bytes of the card's memory that are allowed for one worker
 
 
 def require_torch() -> None:
@@ -48,15 +51,28 @@ def worker_environment(*, runs_users_code: bool) -> dict[str, str]:
     return inherited | FIXED_VARIABLES
 
 
+class Gpu(NamedTuple):
+    name: str
+    free_memory: int
+
+    @property
+    def most_jobs(self) -> int:
+        """Each job may hold two workers and leave a third one warm, and each has a context."""
+        return max(1, (self.free_memory // GPU_CONTEXT - 1) // 3)
+
+
 @cache
-def gpu_name() -> str | None:
-    """Name the GPU that workers would use, if there is one."""
+def gpu() -> Gpu | None:
+    """Describe the GPU that workers would use, if there is one."""
     require_torch()
-    if "+cpu" in version("torch") or not shutil.which("nvidia-smi"):
+    has_a_driver = shutil.which("nvidia-smi") or any(file.exists() for file in GPU_DRIVERS)
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in {"", "-1"}
+    if "+cpu" in version("torch") or is_hidden or not has_a_driver:
         return None  # spares the import of torch
-    question = "import torch; print(torch.cuda.get_device_name())"
+    question = "from torch import cuda; print(cuda.mem_get_info()[0], cuda.get_device_name())"
     answer = subprocess.run([sys.executable, "-P", "-c", question], capture_output=True, text=True)
-    return None if answer.returncode else answer.stdout.strip()
+    free, _, name = answer.stdout.strip().rpartition("\n")[2].partition(" ")
+    return None if answer.returncode else Gpu(name, int(free))
 
 
 def host_digest(device: str, *, runs_users_code: bool) -> str:
@@ -67,7 +83,7 @@ def host_digest(device: str, *, runs_users_code: bool) -> str:
             sys.version,
             platform.platform(),
             _installed_packages(),
-            gpu_name() if device == "cuda" else device,
+            card.name if device == "cuda" and (card := gpu()) else device,
             {name: value for name, value in variables.items() if name not in PLACES},
         ]
     )

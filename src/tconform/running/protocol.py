@@ -140,8 +140,9 @@ class Ready(Message, frozen=True):
 
 class Ran(Message, frozen=True):
     result: CaseResult
-    # The files in which changed code ran, less those of the request's earlier cases.
-    reached: list[str] = []
+    runs_changes: bool = False  # code that the baseline does not have
+    # The lines at which it did, by file, less those that earlier cases of the request have reached.
+    reached: dict[str, list[int]] = {}
 
 
 class Departure(Struct, frozen=True):

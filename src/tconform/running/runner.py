@@ -30,9 +30,13 @@ class Runner:
     fresh: bool = False
     progress: Progress = lambda _name, _done, _total: None
     only: dict[Subject, set[str]] = field(default_factory=dict)  # narrows the checks for a subject
+    few: dict[Subject, dict[str, list[int]]] = field(default_factory=dict)  # and this, the cases
     results: dict[Subject, dict[str, dict[int, CaseResult]]] = field(default_factory=dict)
     problems: dict[Subject, str] = field(default_factory=dict)  # why a subject would not start
-    reached: dict[Subject, set[str]] = field(default_factory=dict)  # files whose changed code ran
+    # For each case in which changed code ran, by its check and number: some of the lines.
+    reached: dict[Subject, dict[tuple[str, int], dict[str, list[int]]]] = field(
+        default_factory=dict
+    )
 
     def complete(self, subjects: list[Subject], profile: str | None = None) -> None:
         for _ in self.stream(subjects, profile):
@@ -45,7 +49,8 @@ class Runner:
         for subject, store in stores.items():
             known = self.results.setdefault(subject, {})
             for check in self._checks_for(subject):
-                numbers = check.numbers(profile or self.profile)
+                usual = check.numbers(profile or self.profile)
+                numbers = self.few[subject][check.id] if subject in self.few else usual
                 missing = set(numbers) - known.setdefault(check.id, {}).keys()
                 kept = store.get(check) if missing and not self.fresh else {}
                 if stored := {n: kept[n] for n in sorted(missing & kept.keys())}:
@@ -103,7 +108,7 @@ class Runner:
             return dict(zip(numbers, worker.run(check, cases), strict=True))
 
     def _checks_for(self, subject: Subject) -> list[Listed]:
-        only = self.only.get(subject)
+        only = self.few.get(subject, self.only.get(subject))
         return [
             check
             for check in self.checks
@@ -113,7 +118,9 @@ class Runner:
 
     def _note(self, subject: Subject, check: str, replies: dict[int, Ran]) -> None:
         self.results[subject][check] |= {number: ran.result for number, ran in replies.items()}
-        self.reached.setdefault(subject, set()).update(*(ran.reached for ran in replies.values()))
+        self.reached.setdefault(subject, {}).update(
+            {(check, number): ran.reached for number, ran in replies.items() if ran.runs_changes}
+        )
 
     def _with_cpu_replay(self, job: Job, number: int, result: CaseResult) -> CaseResult:
         """A device-side assert says nothing of its cause. The same case on the CPU does."""

@@ -4,7 +4,9 @@ import math
 from typing import Literal
 
 PROFILES = {"quick": 5, "full": 20, "deep": 200}
-Need = Literal["gpu", "compiler", "accelerate", "processes"]
+SIMULATED = "simulated"
+DEVICES = ("cpu", "cuda", SIMULATED)
+Need = Literal["gpu", "real device", "compiler", "accelerate", "processes"]
 WITH_ACCELERATE: tuple[Need, ...] = ("accelerate", "processes")
 
 
@@ -13,12 +15,14 @@ def case_count(profile: str, weight: float) -> int:
 
 
 def runs_in(needs: Need | None, profile: str, device: str) -> bool:
-    """On a CPU, compiling and starting processes are so slow that they wait for `deep`."""
+    """Compiling and starting processes are slow, so they wait for a larger profile."""
     match needs:
         case "gpu":
-            return device != "cpu"
+            return device == "cuda"
         case "compiler":
-            return device != "cpu" or profile == "deep"
+            return (device, profile) in {("cuda", "full"), ("cuda", "deep"), ("cpu", "deep")}
         case "processes":
             return device == "cpu" and profile == "deep"
+        case "accelerate" | "real device":
+            return device != SIMULATED
     return True

@@ -57,6 +57,7 @@ def assert_conforms(
         at = f"[{index_source(row)}]" if row else ""
         truth = literal(expected) + at if isinstance(expected, Traced) else literal(wanted[row])
         bound = f"rtol=0, atol={record.tolerance.derived() * size:.2g}"
+        bound += ", check_device=False" * (record.device != "cpu")
         closing = f"torch.testing.assert_close(actual.float(), expected.float(), {bound})"
         script.add_comparison(
             name, f"actual = {literal(actual)}{at}\nexpected = {truth}\n{closing}"

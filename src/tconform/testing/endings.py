@@ -46,6 +46,18 @@ class NearTie(Unsupported):
     reason = "near tie"
 
 
+class NoKernel(Unsupported):
+    """torch has no such kernel for what the build gives it. Only the case insisted on that one."""
+
+    reason = "no kernel"
+
+
+class NoDevice(Unsupported):
+    """The simulated device failed its own test."""
+
+    reason = "no device"
+
+
 class Lacked(Unsupported):
     """A probe found that the subject lacks the feature that is named."""
 
@@ -71,13 +83,15 @@ def may_refuse(*refusals: type[Exception], saying: str | tuple[str, ...]) -> Ite
 
 
 @contextmanager
-def unsupported_on(*refusals: type[Exception], saying: str | tuple[str, ...]) -> Iterator[None]:
+def unsupported_on(
+    *refusals: type[Exception], saying: str | tuple[str, ...], kind: type[Unsupported] = Unsupported
+) -> Iterator[None]:
     """End the case as unsupported if the subject raises one of these with one of these messages."""
     try:
         yield
     except Crash as crash:
         if crash.is_one_of(refusals, saying):
-            raise Unsupported(f"refused: {str(crash.__cause__)[:120]}") from crash
+            raise kind(f"refused: {str(crash.__cause__)[:120]}") from crash
         raise
 
 

@@ -24,8 +24,10 @@ _SHORTAGES |= {errno.EFBIG, errno.EIO, errno.EROFS}
 _SHORTAGES_IN_WORDS = (
     *("No space left", "Disk quota", "File too large", "unexpected pos", "file write failed"),
     *("can't allocate memory", "can't start new thread"),
+    # As a GPU's driver and libraries say it.
+    *("out of memory", "_STATUS_ALLOC_FAILED", "_STATUS_NOT_INITIALIZED", "busy or unavailable"),
 )
-_DEVICE_ASSERTS = ("device-side assert", "CUDA error")  # torch has no type for them
+_DEVICE_ASSERTS = ("device-side assert", "CUDA error", "HIP error")  # torch has no type for them
 
 
 def new_record(device: str, dtype: str) -> Record:

@@ -80,6 +80,8 @@ def literal(value: Any) -> str:
     match value:
         case Named():
             return value._source
+        case torch.Tensor() if not value.is_cpu:
+            return f"{literal(value.cpu())}.to(device)"
         case torch.Tensor() if value.is_floating_point():
             return _bracketed("torch.tensor(", [_rounded(value.tolist())], ")")
         case torch.Tensor():

@@ -111,10 +111,11 @@ def call(function: Callable[..., Any], *args: Any, into: str = "result", **kwarg
     source = ""
     if script := record.script:
         _name_what_is_held(script, but=[function, *args, *kwargs.values()])
+        written = ([*map(_placed, args)], {key: _placed(value) for key, value in kwargs.items()})
         if isinstance(function, Traced):
-            source = call_source(function._source, args, kwargs)
+            source = call_source(function._source, *written)
         else:
-            source = call_source(function.__name__, args, kwargs)
+            source = call_source(function.__name__, *written)
             script.helpers.append(function)
 
     def invoke() -> Any:
@@ -146,7 +147,8 @@ def _name_what_is_held(script: Script, but: list[Any]) -> None:
 
 def expression(template: str, compute: Callable[..., Any], *operands: Any) -> Traced:
     """Compute from the subject's values, in a way that the template writes as source."""
-    source = f"({template.format(*map(literal, operands))})" if RECORD.get().script else ""
+    written = (literal(_placed(operand)) for operand in operands)
+    source = f"({template.format(*written)})" if RECORD.get().script else ""
     return _evaluate(source, lambda: compute(*map(_given, operands)))
 
 
@@ -154,15 +156,20 @@ def unwrap(value: Any) -> Any:
     return value._value if isinstance(value, Traced) else value
 
 
-def _given(value: Any) -> Any:
-    """Return a value as the subject is to get it."""
+def _placed(value: Any, finish: Callable[[Any], Any] = lambda part: part) -> Any:
+    """Move a tensor to the device, also from among the subject's own values."""
     if isinstance(value, torch.Tensor):
         return value.to(RECORD.get().device)
     if type(value) in {list, tuple} and any(isinstance(part, Traced) for part in value):
-        return type(value)(map(_given, value))
+        return type(value)(_placed(part, finish) for part in value)
     if type(value) is dict and any(isinstance(part, Traced) for part in value.values()):
-        return {key: _given(part) for key, part in value.items()}
-    return unwrap(value)
+        return {key: _placed(part, finish) for key, part in value.items()}
+    return finish(value)
+
+
+def _given(value: Any) -> Any:
+    """Return a value as the subject is to get it."""
+    return _placed(value, unwrap)
 
 
 def _steering(count: Traced) -> int:
@@ -176,9 +183,12 @@ def _steering(count: Traced) -> int:
 
 
 def _evaluate(source: str, compute: Callable[[], Any]) -> Traced:
-    script = RECORD.get().script
+    record = RECORD.get()
+    script = record.script
     try:
         traced = Traced(source, compute())
+        if record.device != "cpu":  # a kernel's failure comes to light only once it is waited for
+            getattr(torch, record.device).synchronize()
     except BaseException as raised:
         # A panic in Rust code, such as that of `tokenizers`, has no class that can be imported.
         is_a_panic = type(raised).__name__ == "PanicException"

@@ -94,7 +94,7 @@ def import_subject(launch: Launch) -> None:
     if found.resolve() != Path(launch.package).resolve():
         raise ImportError(f"the transformers in {found} shadows the one under test")
     if launch.plugin:  # only now, or transformers might take a stand-in for the real thing
-        sys.path.insert(0 if launch.device == "cpu" else len(sys.path), str(STAND_INS))
+        sys.path.insert(len(sys.path) if launch.device == "cuda" else 0, str(STAND_INS))
         # 5.4 to 5.9 raise on a flash_attn that belongs to no distribution.
         owners = getattr(transformers.utils.import_utils, "PACKAGE_DISTRIBUTION_MAPPING", {})
         owners.setdefault("flash_attn", ["tconform-stand-in"])

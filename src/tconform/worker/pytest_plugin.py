@@ -20,12 +20,13 @@ from tconform.results import ledger
 from tconform.results.check_id import NO_FAMILY
 from tconform.support.errors import Unusable
 from tconform.support.paths import SUITES, suite_files
-from tconform.support.profiles import PROFILES, case_count, runs_in
+from tconform.support.profiles import DEVICES, PROFILES, SIMULATED, case_count, runs_in
 from tconform.support.settings import as_list, settings_in
 from tconform.testing.checks import Arguments, Check
 from tconform.testing.loading import checks_in
 from tconform.testing.run import new_record, run_case
 from tconform.testing.sampling import applies, case_of
+from tconform.worker import simulator
 
 _SHOWN = pytest.StashKey[set[str]]()
 _PASSED = pytest.StashKey[Counter[str]]()
@@ -38,7 +39,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--family", action="append", default=None, help="default: the usual four")
     group.addoption("--suite", action="append", default=None, help="your own suite, as well")
     group.addoption("--seed", type=int, default=0, help="which cases")
-    group.addoption("--device", default="cpu", help="cpu or cuda")
+    group.addoption("--device", default="cpu", choices=DEVICES)
     group.addoption("--dtype", default="float32", help="float32, bfloat16 or float16")
 
 
@@ -129,6 +130,8 @@ class CheckItem(pytest.Item):
         _drafting()
         from tconform.worker.subject import LiveSubject
 
+        if self.config.option.device == SIMULATED and (problem := simulator.start()):
+            pytest.skip(problem)
         config, option, check, subject = self.config, self.config.option, self.check, LiveSubject()
         if check.id.family == OTHER:
             blueprint = _blueprint(self.family, option.seed)

@@ -1,4 +1,4 @@
-"""Note the files in which code runs that the baseline does not have.
+"""Note the places at which code runs that the baseline does not have.
 
 Tracing would slow every line. Instead, a marker is compiled in before each changed statement.
 """
@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from difflib import SequenceMatcher
 
 MARKER = "__tconform_reached__"
-REACHED: set[str] = set()
-IMPORTED: set[str] = set()  # of the files in which only code outside functions changed
+Place = tuple[str, int]  # a file and a line
+REACHED: set[Place] = set()
+IMPORTED: set[Place] = set()  # of the files in which only code outside functions changed
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _CLAUSES = (ast.ExceptHandler, ast.match_case)
 
@@ -19,8 +20,8 @@ _CLAUSES = (ast.ExceptHandler, ast.match_case)
 def install_marker() -> None:
     import torch
 
-    def marker(file: str, is_import: bool) -> None:
-        (IMPORTED if is_import else REACHED).add(file)
+    def marker(file: str, line: int) -> None:
+        (REACHED if line else IMPORTED).add((file, line))
 
     # So marked, it neither breaks a compiled graph nor ends up in one.
     setattr(builtins, MARKER, torch.compiler.assume_constant_result(marker))
@@ -44,15 +45,12 @@ def marked(source: bytes, baseline: bytes, file: str) -> ast.Module:
         old = []
     places = list(_changes(tree.body, old, in_function=False)) or [(tree.body, len(tree.body))]
     for block, index in sorted(places, key=lambda place: -place[1]):
-        marker = ast.Expr(
-            ast.Call(
-                ast.Name(MARKER, ast.Load()),
-                [ast.Constant(file), ast.Constant(block is tree.body)],
-                [],
-            )
-        )
-        if block:
-            ast.copy_location(marker, block[min(index, len(block) - 1)])
+        near = block[min(index, len(block) - 1)] if block else None
+        line = getattr(near, "lineno", 0) * (block is not tree.body)
+        arguments: list[ast.expr] = [ast.Constant(file), ast.Constant(line)]
+        marker = ast.Expr(ast.Call(ast.Name(MARKER, ast.Load()), arguments, []))
+        if near:
+            ast.copy_location(marker, near)
         block.insert(index, marker)
     return ast.fix_missing_locations(tree)
 

@@ -31,14 +31,14 @@ def serve(launch: Launch, connection: Connection) -> None:
     from tconform.worker.service import Service
 
     service = Service(launch)
-    hardware = torch.cuda.get_device_name() if launch.device == "cuda" else "cpu"
+    hardware = torch.cuda.get_device_name() if launch.device == "cuda" else launch.device
     send(Ready(str(torch.__version__), hardware))
     signal.alarm(0)
     gc.freeze()
     gc.set_threshold(GARBAGE_THRESHOLD)
     gc.enable()
 
-    while launch.device == "cpu" and (child := os.fork()):
+    while launch.device != "cuda" and (child := os.fork()):
         send(Ended(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
     # This remakes torch's thread pool after a fork. Left to a loader's threads, they race for it.
     torch.set_num_threads(1)

@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
@@ -35,11 +36,13 @@ from tconform.running.protocol import (
     Run,
     Trace,
 )
+from tconform.support.profiles import SIMULATED
 from tconform.testing import sampling
+from tconform.testing.endings import NoDevice
 from tconform.testing.record import Record
 from tconform.testing.run import new_record, run_case
 from tconform.testing.script import Refusal, Script
-from tconform.worker import examining, reach
+from tconform.worker import examining, reach, simulator
 from tconform.worker.drafting import draft
 from tconform.worker.features import PROBES, forget_answers, probe_of
 from tconform.worker.observing import activations, attention, functions, reproducer
@@ -47,12 +50,15 @@ from tconform.worker.plugged.patches import Patches
 from tconform.worker.plugged.subject import PluggedSubject
 from tconform.worker.subject import LiveSubject
 
+MOST_REPORTS = 2  # of one changed line in one request
+
 
 class Service:
     def __init__(self, launch: Launch):
         self.launch = launch
         self.spent = False  # set when this process must not run another case
         torch.set_num_threads(1)
+        self.why_no_device = simulator.start() if launch.device == SIMULATED else None
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
         logging.disable(logging.CRITICAL)
         transformers.logging.disable_progress_bar()
@@ -120,14 +126,17 @@ class Service:
             forget_answers()
 
     def _run_all(self, request: Run) -> Iterator[Ran]:
-        reported: set[str] = set()
+        reported = Counter[reach.Place]()
         for case in request.cases:
             reach.REACHED.clear()
             result = self._run(request.check, case, self._record())
             reached = reach.REACHED | reach.IMPORTED | self.reached_in_importing
-            new = reached - reported if result.status != "unsupported" else set()
-            reported |= new
-            yield Ran(result, sorted(new))
+            reached = reached if result.status != "unsupported" else set()
+            reported.update(reached)
+            lines = defaultdict(list)
+            for file, line in sorted(p for p in reached if reported[p] <= MOST_REPORTS):
+                lines[file].append(line)
+            yield Ran(result, bool(reached), dict(lines))
             if self.spent:
                 break
 
@@ -153,6 +162,8 @@ class Service:
         self, invariant: Callable[[ExitStack], None], record: Record, limit: int
     ) -> CaseResult:
         def with_cleanup() -> None:
+            if self.why_no_device:
+                raise NoDevice(self.why_no_device)
             with ExitStack() as cleanup:
                 invariant(cleanup)
 

@@ -193,7 +193,7 @@ class LiveSubject:
         record = RECORD.get()
         dtype = getattr(torch, model.dtype) if model.dtype else record.dtype
         self.judge_in(dtype)
-        device = {"device": record.device} if record.device != "cpu" else {}
+        device = {"device": Traced("device", record.device)} if record.device != "cpu" else {}
         return {"attention": model.attention, "dtype": dtype, **device}
 
     def _confirmed(self, model: Model, module: Traced) -> Traced:

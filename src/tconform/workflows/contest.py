@@ -1,8 +1,8 @@
 """Run a candidate against its baseline, and confirm each finding before it counts."""
 
 from contextlib import closing
-from dataclasses import dataclass, field
-from itertools import product
+from dataclasses import dataclass, field, replace
+from itertools import chain, product
 
 from tconform.builds.changes import changed_files
 from tconform.results.accept import Entry
@@ -14,6 +14,8 @@ from tconform.running.collect import subject_result
 from tconform.running.process import Subject
 from tconform.running.runner import Runner
 from tconform.support.errors import presentable
+from tconform.support.profiles import SIMULATED
+from tconform.workflows.placement import cases_that_reach_the_change
 
 # After this many checks have hung, the verdict is clear and waiting for the rest tells nothing.
 MOST_HANGS = 2
@@ -48,8 +50,10 @@ class Contest:
         ran = [case for s in after for check in s.checks for case in check.cases.values()]
         if self.pairs[0][1].plugin and not any(case.status == "pass" for case in ran):
             return "the plug-in passes no case on either side"
-        if not any(check.passes_anything for s in after for check in s.checks):
-            return f"{after[0].name} passes no comparison"
+        for side in after:  # each device and dtype must show something of its own
+            is_judged = any(check.status != "unsupported" for check in side.checks)
+            if is_judged and not any(check.passes_anything for check in side.checks):
+                return f"{side.label} passes no comparison"
         is_known_good = any(check.passes_anything for s in before for check in s.checks)
         if not is_known_good and any(case.failures for case in ran):
             return (
@@ -76,7 +80,8 @@ class Contest:
     def unchecked(self) -> list[str]:
         """List the changed files in which no changed code ran."""
         baseline, candidate = (subject.build for subject in self.pairs[0])
-        reached = set[str]().union(*(self.runner.reached.get(s, ()) for _, s in self.pairs))
+        cases = (self.runner.reached.get(subject, {}).values() for _, subject in self.pairs)
+        reached = {file for files in chain(*cases) for file in files}
         return [presentable(f) for f in changed_files(baseline, candidate) if f not in reached]
 
     def stale_entries(self) -> list[Entry]:
@@ -102,6 +107,16 @@ class Contest:
                     self.stopped_early = True
                     return
         self._confirm_all()
+
+    def run_simulated(self, *, fail_fast: bool) -> None:
+        """Go on to the simulated device, with those cases that reach the change."""
+        if cases := cases_that_reach_the_change(self.runner, self.pairs[0][1]):
+            baseline, candidate = (replace(side, device=SIMULATED) for side in self.pairs[0])
+            self.runner.few |= dict.fromkeys(
+                [baseline, candidate, baseline.control, candidate.control], cases
+            )
+            self.pairs.append((baseline, candidate))
+            self.run(fail_fast=fail_fast)
 
     def unaccepted(self, baseline: Subject, candidate: Subject, check: str) -> list[Difference]:
         return self._blocking(self._differences(baseline, candidate, check))

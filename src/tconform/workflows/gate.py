@@ -137,7 +137,11 @@ def run_contest(
     pairs = zip(session.subjects([baseline]), session.subjects([candidate], baseline), strict=True)
     contest = Contest(session.runner, list(pairs), Judge(accepted, uses=session.options.uses))
     # Whether a finding needs an unused feature is known only once it has been shrunk.
-    contest.run(fail_fast=fail_fast and not session.options.uses)
+    fail_fast = fail_fast and not session.options.uses
+    contest.run(fail_fast=fail_fast)
+    has_only_a_cpu = all(device == "cpu" for device, _ in session.settings)
+    if has_only_a_cpu and not (session.options.devices or contest.stopped_early):
+        contest.run_simulated(fail_fast=fail_fast)
     return contest
 
 

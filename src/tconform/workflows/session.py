@@ -26,7 +26,7 @@ from tconform.running.blueprints import Drafter
 from tconform.running.cases import Cases
 from tconform.running.catalog import Catalog
 from tconform.running.collect import subject_result
-from tconform.running.host import gpu_name, require_torch
+from tconform.running.host import gpu, require_torch
 from tconform.running.pool import Pool
 from tconform.running.process import Subject
 from tconform.running.runner import Progress, Runner
@@ -185,8 +185,8 @@ def open_session(
     if options.plugin:
         named = project.read_plugin(options.plugin)
         options = replace(options, families=options.families or tuple(named))
-    devices = options.devices or (("cpu", "cuda") if gpu_name() else ("cpu",))
-    if "cuda" in devices and not gpu_name():
+    devices = options.devices or (("cpu", "cuda") if gpu() else ("cpu",))
+    if "cuda" in devices and not gpu():
         raise Unusable("--device cuda was asked for, but this torch finds no GPU")
     own = own_config.own_model(options.config) if options.config else None
     if own:
@@ -199,7 +199,8 @@ def open_session(
             checkpoint = replace(checkpoint, why_no_tiny_model=str(problem))
     catalog = Catalog(own.config if own else None, options.suites)
     index = Index(options.wheelhouse and options.wheelhouse.absolute())
-    jobs = options.jobs or min(len(os.sched_getaffinity(0)), MOST_JOBS)
+    most_jobs = card.most_jobs if "cuda" in devices and (card := gpu()) else MOST_JOBS
+    jobs = options.jobs or min(len(os.sched_getaffinity(0)), MOST_JOBS, most_jobs)
     with closing(Pool(catalog, jobs, options.time_limit)) as pool:
         runner = Runner(
             pool, Cases(catalog, options.seed), [], options.profile, options.fresh, progress

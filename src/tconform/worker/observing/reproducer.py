@@ -10,9 +10,21 @@ from typing import Any
 
 import torch
 
+from tconform.support.profiles import SIMULATED
 from tconform.testing.script import Script, literal
 
 PREAMBLE = "torch.set_grad_enabled(False)"
+# Inputs are moved one by one. With a default device, a tensor could not be left on the CPU.
+DEVICE_LINES = {
+    "cpu": "",
+    "cuda": '\ndevice = "cuda"',
+    SIMULATED: """
+device = "cuda"
+if not torch.cuda.is_available():
+    from tconform.worker.simulator import simulated_device
+
+    device = simulated_device()""",
+}
 
 
 class _WithoutAnnotations(ast.NodeTransformer):
@@ -58,7 +70,7 @@ def source(script: Script, comparison: str, device: str) -> str:
         "\n".join(sorted(group, key=lambda line: (line[0] == "f", line)))
         for group in (standard, imports - standard)
     )
-    preamble = PREAMBLE + f'\ntorch.set_default_device("{device}")' * (device != "cpu")
+    preamble = PREAMBLE + DEVICE_LINES[device]
     sections = [
         "\n\n".join(filter(None, groups)),
         *reversed(helpers.values()),

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 import itertools
 import pprint
 import types
@@ -15,7 +16,10 @@ from tconform.worker.portable.outputs import joined, shapes_of
 
 def processed(name: str, ids: Any, kind: str, vocab: int, **arguments: Any) -> dict[str, Any]:
     """Call one processor or criterion on each prefix of the ids, with scores of this kind."""
-    processor = getattr(transformers, name)(**arguments)
+    kind_of_processor = getattr(transformers, name)
+    if ids.device.type != "cpu" and "device" in inspect.signature(kind_of_processor).parameters:
+        arguments["device"] = ids.device
+    processor = kind_of_processor(**arguments)
     scores = 2 * torch.randn(ids.shape[1], len(ids), vocab, generator=torch.manual_seed(vocab))
     if kind == "some banned":
         scores[..., 2::3] = -torch.inf
