@@ -195,3 +195,25 @@ def test_eviction_keeps_what_it_declares(subject, case):
     unevicted = model.truth.run(prompt).logits[:, -1]
     moved = call(subject.models.largest_gap, last, unevicted, into="gap")
     assert_at_least("distance from no eviction", moved, 1e-4)
+
+
+@each(family=EVERY, attention=ATTENTIONS, weight=0.5)
+@given(case=caches.overlong_streams())
+def test_eviction_keeps_what_it_reports(subject, case):
+    """A plug-in that chooses what to evict by the data gives the reference's logits over the tokens
+    that its `kept` reports for each layer and head, at their original positions."""
+    report = subject.eviction_report()
+    prefill = 12 + case.cut % 4
+    prompt = case.stream(prefill).with_positions()
+    model = subject.build(replace(case.model, max_positions=64))
+    cache, shape = model.new_cache("default", prompt.batch, 0), (prompt.length,) * 2
+    visible = torch.ones(case.model.layers, prompt.batch, case.model.heads, *shape).tril().bool()
+    outputs = {}
+    for start, stop in pairwise([0, *range(prefill, prompt.length + 1)]):
+        output = model.feed(prompt.columns(0, stop), start, cache, "default")
+        cache, outputs[stop] = output.past_key_values, output.logits[:, -1]
+        for layer, kept in enumerate(report(model, cache, stop)):
+            visible[layer, :, :, stop:, : kept.shape[-1]] &= kept[:, :, None]
+    expected = model.truth.run(prompt, visible).logits
+    for stop, logits in outputs.items():
+        assert_conforms(f"token {stop}: logits", logits, expected[:, stop - 1])

@@ -26,7 +26,7 @@ def altered(prompt, slots):
     return replace(prompt, tokens=tuple(map(tuple, rows)))
 
 
-@each(family=EVERY, attention=ATTENTIONS, weight=0.5)
+@each(family=EVERY, attention=ATTENTIONS, weight=0.8)
 @each(family=OTHERS, weight=0.2)
 @given(case=passes.altered_futures())
 def test_no_token_sees_the_future(subject, case):
@@ -34,8 +34,9 @@ def test_no_token_sees_the_future(subject, case):
     model, prompt, cut = subject.build(case.model), case.prompt, case.cut
     model.require("causality")
     model.truth.run(prompt)  # for the tolerance
-    before = model.run(prompt).logits
-    after = model.run(altered(prompt, range(cut, prompt.length))).logits
+    options = {} if case.use_cache is None else {"use_cache": case.use_cache}
+    before = model.run(prompt, **options).logits
+    after = model.run(altered(prompt, range(cut, prompt.length)), **options).logits
     assert_conforms("earlier logits", after[:, :cut], before[:, :cut], where=prompt.real[:, :cut])
 
 

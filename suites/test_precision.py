@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 
 from tconform.cases import passes
-from tconform.testing import EVERY, ROTARY, assert_conforms, assert_equal, call, each
+from tconform.testing import EVERY, ROTARY, assert_conforms, assert_equal, call, each, where_offered
 
 
 @each(family=EVERY, narrowed_by=["autocast", "loading"], weight=0.7)
@@ -14,7 +14,6 @@ def test_far_positions_stay_exact(subject, case):
     """In half precision, keys at far positions are as exact as those at near ones: half precision
     cannot hold positions or angles, so transformers promises to keep them in wider types."""
     model, prompt, narrow = subject.build(case.model), case.prompt, getattr(torch, case.narrow)
-    model.require("a readable cache")
     subject.judge_in(narrow)
     if case.narrowed_by == "cast":
         model.module.to(narrow, into="model")
@@ -24,8 +23,10 @@ def test_far_positions_stay_exact(subject, case):
     else:
         output = model.run(prompt, use_cache=True)
     expected = model.truth.run(prompt)
-    held = call(subject.caches.stored, output.past_key_values, 0, prompt.length, 8, into="held")
-    assert_conforms("keys", held["keys"], expected.keys[0][:, :, -8:].transpose(1, 2))
+    with where_offered("keys"):
+        model.require("a readable cache")
+        held = call(subject.caches.stored, output.past_key_values, 0, prompt.length, 8, into="held")
+        assert_conforms("keys", held["keys"], expected.keys[0][:, :, -8:].transpose(1, 2))
     assert_conforms("logits", output.logits[:, -8:], expected.logits[:, -8:])
 
 

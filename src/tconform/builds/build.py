@@ -29,6 +29,7 @@ class Build:
     commit: str | None = None
     packages: dict[str, str] = field(default_factory=dict, compare=False)
     substitutions: list[str] = field(default_factory=list, compare=False)
+    requirements: list[str] = field(default_factory=list, compare=False)
 
 
 def prepare(spec: Spec, index: Index) -> Build:
@@ -36,7 +37,9 @@ def prepare(spec: Spec, index: Index) -> Build:
     match spec:
         case Installed():
             files = _of_package(trees.listing_of(trees.package_files(spec.package)))
-            return Build(spec.name, _version(spec.package), spec.package, (), digest(files), files)
+            needs = overlays.declared_requirements(spec.package.parent) or []
+            identity = (spec.name, _version(spec.package), spec.package)
+            return Build(*identity, (), digest(files), files, requirements=needs)
         case Release():
             root = overlays.release_folder(spec.version, index)
         case Wheel():
@@ -57,14 +60,15 @@ def prepare(spec: Spec, index: Index) -> Build:
 
 
 def with_extras(build: Build, wanted: list[str], index: Index) -> Build:
-    """Add the user's packages, without moving transformers, its dependencies or torch."""
+    """Resolve the user's packages and the build's dependencies together, and use those."""
     if not wanted:
         return build
-    extras = overlays.extras_folder(wanted, ["transformers", "torch", *build.packages], index)
+    extras = overlays.extras_folder(wanted, build.requirements, index)
     return replace(
         build,
-        folders=(*build.folders, extras.path),
-        packages=build.packages | overlays.packages_in(extras.path),
+        folders=(*build.folders[:1], extras.path),
+        packages=overlays.packages_in(extras.path),
+        substitutions=overlays.substitutions_in(extras.path),
         digest=digest([build.digest, extras.listing]),
     )
 
@@ -91,6 +95,7 @@ def on_dependencies(
         commit,
         overlays.packages_in(dependencies.path),
         overlays.substitutions_in(dependencies.path),
+        requirements,
     )
 
 

@@ -41,7 +41,13 @@ class Repository:
         return answer[0] if answer[1:2] == ["commit"] else None
 
     def merge_base(self, one: str, other: str) -> str:
-        return self._git("merge-base", one, other).decode().strip()
+        try:
+            return self._git("merge-base", one, other).decode().strip()
+        except Unusable:  # git gives no reason
+            raise Unusable(
+                f"{one[:10]} and {other[:10]} have no common ancestor in {self.path}; if the clone "
+                "is shallow, run `git fetch --unshallow --tags` in it"
+            ) from None
 
     def changes(self, after: str, until: str) -> list[str]:
         """List the commits on the main line that change the build, oldest first."""

@@ -1,22 +1,24 @@
 """Which releases of transformers exist."""
 
 import logging
-import os
+import re
 import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
+from tconform.builds.index_url import index_url
+from tconform.builds.programs import PIP, run_tool
 from tconform.support import cache
 from tconform.support.errors import Unusable, presentable
 from tconform.support.files import digest
 
 OLDEST = Version("4.31.0")
 FRESH_SECONDS = 600
-URL_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,16 @@ class Index:
 
     wheelhouse: Path | None = None
 
-    @property
+    @cached_property
     def url(self) -> str | None:
-        return next(filter(None, map(os.environ.get, URL_VARIABLES)), None)
+        return index_url()
+
+    @property
+    def for_pip(self) -> dict[str, str]:
+        """Return the variables that aim pip at it. Like uv, pip is to take plain http."""
+        address = urlsplit(self.url or "")
+        host = {"PIP_TRUSTED_HOST": address.hostname or ""} if address.scheme == "http" else {}
+        return {"PIP_INDEX_URL": self.url, **host} if self.url else {}
 
     @property
     def key(self) -> str:
@@ -75,19 +84,13 @@ class Index:
         return saved
 
     def _fetched(self) -> dict[str, bool]:
-        from unearth import PackageFinder  # slow to import, and seldom needed
-        from unearth.fetchers import PyPIClient
-
-        logging.getLogger("unearth").setLevel(logging.CRITICAL)
-        with PyPIClient(timeout=15) as session:
-            finder = PackageFinder(
-                session,  # type: ignore[arg-type]  # its own client, whose types lag behind
-                index_urls=[self.url] if self.url else [],
-                ignore_compatibility=True,
-                only_binary=["transformers"],
-            )
-            try:
-                wheels = list(finder.find_all_packages("transformers", allow_yanked=True))
-            except Exception:  # noqa: BLE001 - its HTTP library varies; the caller reports this
-                return {}
-        return {str(wheel.version): wheel.link.is_yanked for wheel in wheels}
+        """Ask pip, which reaches an index in every way that installers do. uv lists no versions."""
+        question = ("index", "versions", "transformers", "--pre", "--ignore-requires-python", "-vv")
+        command = (*PIP, *question, "--only-binary=:all:", "--retries=1", "--timeout=15")
+        try:
+            answer = run_tool("list the releases", *command, environment=self.for_pip).decode()
+        except Unusable:
+            return {}
+        (available,) = re.findall(r"^Available versions: (.*)", answer, re.MULTILINE)
+        yanked = re.findall(r"link: yanked .*?/transformers-([^-/]+)-\S+\.whl", answer)
+        return dict.fromkeys(yanked, True) | dict.fromkeys(available.split(", "), False)

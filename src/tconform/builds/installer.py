@@ -19,7 +19,7 @@ FURTHER_INDEXES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 
 
 def install(target: Path, index: Index, *arguments: str, users_own: bool = False) -> None:
-    """Install these. Only the user's own packages may come from their further indexes."""
+    """Install these. Only the user's own packages may come from further indexes, or as source."""
     source = ["--no-index", "--find-links", str(index.wheelhouse)] if index.wheelhouse else []
     environment = {
         k: v for k, v in os.environ.items() if users_own and k.startswith(FURTHER_INDEXES)
@@ -33,7 +33,8 @@ def install(target: Path, index: Index, *arguments: str, users_own: bool = False
     names = " ".join(argument for argument in arguments if not argument.startswith("-"))
     purpose = f"install {presentable(names)[:80] or 'the requirements'}"
     command: tuple[str | Path, ...] = (
-        *(UV, "pip", "install", "--quiet", "--no-config", "--only-binary", ":all:"),
+        *(UV, "pip", "install", "--quiet", "--no-config"),
+        *["--only-binary=:all:"] * (not users_own),
         *("--directory", target, "--python", sys.executable, "--target", target),
         *source,
         *arguments,

@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -26,6 +27,7 @@ NO_WHEELS = ("No solution found", "No matching distribution", "ResolutionImpossi
 ACCELERATE = ("accelerate==1.16.0", "psutil")
 _THIS_RUN = time.time_ns()
 PYTHON, LACKS_WHEELS_FROM = Version(sysconfig.get_python_version()), Version("3.12")
+OVERRULED = "the dependencies that a release asks for, where --with asks for others"
 SUBSTITUTIONS = "substitutions.txt"
 
 
@@ -61,7 +63,8 @@ def dependency_folder(requirements: list[str], index: Index) -> Verified:
     """Return a folder that holds these packages. Builds with the same requirements share it."""
 
     def fill(target: Path) -> None:
-        swapped = with_stand_ins(requirements, lambda wanted: install(target, index, *wanted))
+        obtain = partial(install, target, index)
+        swapped = with_stand_ins(requirements, lambda r: obtain(*r)) if requirements else []
         (target / SUBSTITUTIONS).write_text("\n".join(swapped))
 
     key = digest([sorted(requirements), sys.implementation.cache_tag, sysconfig.get_platform()])
@@ -77,8 +80,8 @@ def accelerate_folder(index: Index) -> Verified:
     )
 
 
-def extras_folder(wanted: list[str], provided: list[str], index: Index) -> Verified:
-    """Install the user's requirements, or files of them, without the packages that are provided."""
+def extras_folder(wanted: list[str], requirements: list[str], index: Index) -> Verified:
+    """Install the user's requirements, or files of them, together with those of a build."""
     files = {
         text: Path(text).absolute()
         for text in wanted
@@ -92,8 +95,24 @@ def extras_folder(wanted: list[str], provided: list[str], index: Index) -> Verif
     ]
 
     def fill(target: Path) -> None:
-        (excludes := target / "excludes.txt").write_text("\n".join(provided))
-        install(target, index, f"--excludes={excludes}", *arguments, users_own=True)
+        (excludes := target / "excludes.txt").write_text("transformers\ntorch")
+        compiled = [f"--only-binary={Requirement(text).name}" for text in requirements]
+
+        def obtain(needed: list[str], *options: str) -> None:
+            everything = (f"--excludes={excludes}", *compiled, *options, *needed, *arguments)
+            install(target, index, *everything, users_own=True)
+
+        def obtain_over_conflicts(needed: list[str]) -> None:
+            (overrides := target / "overrides.txt").write_text("\n".join(needed))
+            obtain(needed, f"--overrides={overrides}")
+
+        try:
+            swapped = with_stand_ins(requirements, obtain)
+        except Unusable as failure:
+            if not any(phrase in str(failure) for phrase in NO_WHEELS):
+                raise
+            swapped = [*with_stand_ins(requirements, obtain_over_conflicts), OVERRULED]
+        (target / SUBSTITUTIONS).write_text("\n".join(swapped))
 
     # What a path or a URL names may have changed since, so each run installs that anew.
     lines = [
@@ -104,7 +123,7 @@ def extras_folder(wanted: list[str], provided: list[str], index: Index) -> Verif
     may_change = local or any(re.match(r"\s*(-|\.|[^#]*/)", line) for line in lines)
     contents = [lines, _THIS_RUN if may_change else None]
     key = digest(
-        [arguments, contents, provided, sys.implementation.cache_tag, sysconfig.get_platform()]
+        [arguments, contents, requirements, sys.implementation.cache_tag, sysconfig.get_platform()]
     )
     return verified_folder(cache_folder("dependencies") / key, fill)
 
@@ -113,8 +132,6 @@ def with_stand_ins(
     requirements: list[str], obtain: Callable[[list[str]], object], python: Version = PYTHON
 ) -> list[str]:
     """Obtain the requirements, or else their stand-ins. Return the substitutions that were made."""
-    if not requirements:
-        return []
     try:
         obtain(requirements)
     except Unusable as failure:

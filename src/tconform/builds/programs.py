@@ -2,10 +2,12 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 from tconform.support.errors import Unusable, presentable
 
+PIP = (sys.executable, "-P", "-m", "pip", "--disable-pip-version-check", "--no-input")
 # A git hook exports variables that aim every git command at the user's repository, and uv's can
 # change what is installed. These few of uv's say only how to reach an index.
 FOREIGN = ("GIT_", "UV_")

@@ -1,7 +1,6 @@
 """Fill a folder with every wheel that a machine without an index needs, torch aside."""
 
 import json
-import sys
 import zipfile
 from importlib.metadata import Distribution, PathDistribution, distribution
 from pathlib import Path
@@ -10,10 +9,8 @@ from packaging.version import Version
 
 from tconform.builds import overlays
 from tconform.builds.index import Index
-from tconform.builds.programs import run_tool
+from tconform.builds.programs import PIP, run_tool
 from tconform.support.errors import Unusable
-
-PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 
 
 def fill(
@@ -21,7 +18,6 @@ def fill(
 ) -> None:
     target = [f"--python-version={python}"] if python else []
     target += [f"--platform={platform}" for platform in platforms]
-    environment = {"PIP_INDEX_URL": index.url} if index.url else {}
 
     def download(requirements: list[str], *options: str) -> None:
         command = (
@@ -34,7 +30,7 @@ def fill(
             *options,
         )
         run_tool(
-            f"download {' '.join(requirements)}", *command, *requirements, environment=environment
+            f"download {' '.join(requirements)}", *command, *requirements, environment=index.for_pip
         )
 
     ours = distribution("tconform")

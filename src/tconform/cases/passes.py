@@ -35,6 +35,7 @@ class Calls(Case, frozen=True, kw_only=True):
 
 class Cut(Case, frozen=True, kw_only=True):
     cut: int
+    use_cache: bool | None = None
 
     def situations(self) -> dict[str, bool]:
         last = self.prompt.positions[0][self.cut - 1] if self.prompt.positions else self.cut - 1
@@ -159,7 +160,8 @@ def _altered_future(d: Draw) -> Cut:
 def altered_futures(d: Draw) -> Cut:
     model = tiny_model(d)
     prompt = rich_prompt(d, model, sides=("right",), shortest=2)
-    return Cut(model=model, prompt=prompt, cut=d.between(1, prompt.length - 1))
+    cut = d.between(1, prompt.length - 1)
+    return Cut(model=model, prompt=prompt, cut=cut, use_cache=d.in_turn((None, False)))
 
 
 @strategy

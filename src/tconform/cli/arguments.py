@@ -46,6 +46,7 @@ def parser() -> Parser:
     matrix.add_argument(
         "--shard", type=_shard, metavar="I/N", help="run one of N shares of the checks"
     )
+    _add_script(matrix)
     _add_reporting(matrix, "quick")
 
     gate = command("gate", "exit 1 if a candidate breaks what its baseline gets right")
@@ -60,7 +61,7 @@ def parser() -> Parser:
     bisect = command("bisect", "find the release, commit and function that made a change")
     bisect.add_argument("--good", required=True, metavar="SPEC")
     bisect.add_argument("--bad", required=True, metavar="SPEC")
-    bisect.add_argument("--script", type=_file, metavar="FILE", help="exits 0, 1 or 125")
+    _add_script(bisect)
     bisect.add_argument(
         "--repo", type=existing_folder, metavar="PATH", help="a clone, to go on to the commit"
     )
@@ -143,6 +144,11 @@ def _add_specs(command: Parser) -> None:
         "specs", nargs="*", metavar="SPEC", help="default: 4.42 4.43 4.57 5.0 latest"
     )
     command.add_argument("--every-patch", action="store_true", help="not just each minor's last")
+
+
+def _add_script(command: Parser) -> None:
+    summary = "run this in place of the checks: a script that exits 0, 1 or 125, or pytest's tests"
+    command.add_argument("--script", type=_file_or_folder, metavar="FILE", help=summary)
 
 
 def add_out(command: Parser, default: str = "reports/latest") -> None:
@@ -274,6 +280,10 @@ def _file(text: str) -> Path:
     if not (path := user_path(text)).is_file():
         raise argparse.ArgumentTypeError(f"there is no file {text}")
     return path
+
+
+def _file_or_folder(text: str) -> Path:
+    return path if (path := user_path(text)).is_dir() else _file(text)
 
 
 def existing_folder(text: str) -> Path:

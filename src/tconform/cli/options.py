@@ -79,7 +79,8 @@ def _run_options(arguments: Namespace) -> RunOptions:
 def _settings(arguments: Namespace) -> Settings:
     settings = settings_in(Path.cwd())
     if getattr(arguments, "script", None):
-        return replace(settings, k=None)
+        # A bisect's script may lean on the plug-in's stand-ins. A matrix's replaces the plug-in.
+        return replace(settings, k=None, plugin=settings.plugin if "good" in arguments else None)
     narrowing = [
         key
         for key in ("k", "family", "config", "plugin", "model", "prompts", "uses")

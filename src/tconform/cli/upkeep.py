@@ -42,7 +42,8 @@ DOWNLOADED = {
 
 def checks(arguments: Namespace) -> int:
     if arguments.uses:
-        terminal.say("\n".join(f"{name:21}{one.about}" for name, one in uses.features().items()))
+        for name, feature in uses.features().items():
+            terminal.say(f"{name:21}{feature.about}{', which always counts' * feature.implied}")
         return 0
     # Which other architectures there are depends on the builds, so one name stands for them all.
     named = arguments.family or []

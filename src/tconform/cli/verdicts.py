@@ -14,13 +14,18 @@ from tconform.workflows import saved_runs
 from tconform.workflows.bisect import bisect as run_bisect
 from tconform.workflows.gate import gate as run_gate
 from tconform.workflows.matrix import matrix as run_matrix
+from tconform.workflows.script_matrix import script_matrix
 
 
 def matrix(arguments: Namespace) -> int:
+    if arguments.script and arguments.shard:
+        raise Unusable("--script cannot be shared out; leave out --shard")
     with session_for(arguments) as session:
-        results = run_matrix(
-            session, specs_of(arguments), every_patch=arguments.every_patch, shard=arguments.shard
-        )
+        texts, every_patch = specs_of(arguments), arguments.every_patch
+        if arguments.script:
+            results = script_matrix(session, texts, arguments.script, every_patch=every_patch)
+        else:
+            results = run_matrix(session, texts, every_patch=every_patch, shard=arguments.shard)
     _publish(results, arguments.out)
     return _unless_it_proves_nothing(results, 0)
 

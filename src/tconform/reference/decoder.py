@@ -70,7 +70,8 @@ class Decoder:
         documents: Tensor | None = None,
     ) -> Pass:
         """Run rows of ids. `real` marks what is not padding; `visible[row, query, key]`, if
-        given, replaces the causal, window and padding masks; `documents` numbers each token's."""
+        given, replaces the causal, window and padding masks, and so does
+        `visible[layer, row, head, query, key]`. `documents` numbers each token's."""
         model, body = self.model, self.names.body
         real = torch.ones_like(ids, dtype=torch.bool) if real is None else real
         if positions is None:
@@ -99,8 +100,9 @@ class Decoder:
             if model.rotary:
                 self.turn = local_turn if model.slides(layer) else turn
             sees = causal_mask(real, model.span(layer)) if visible is None else visible
+            sees = sees[layer] if sees.dim() == 5 else sees[:, None]
             if documents is not None:
-                sees = sees & (documents[:, :, None] == documents[:, None, :])
+                sees = sees & (documents[:, None, :, None] == documents[:, None, None, :])
             if not self._drops(model.layer_dropout):
                 x = self._layer(f"{body}.layers.{layer}", x, sees)
 
@@ -154,7 +156,7 @@ class Decoder:
         group = torch.arange(model.heads) // (model.heads // model.kv_heads)
         scores = q @ k[:, group].mT / math.sqrt(model.query_width or model.head_dim)
         scores = soft_capped(scores, model.attention_cap)
-        shares = scores.masked_fill(~sees[:, None], -math.inf).softmax(-1, self.wide).to(self.dtype)
+        shares = scores.masked_fill(~sees, -math.inf).softmax(-1, self.wide).to(self.dtype)
         if self._drops(model.attention_dropout):
             shares = 0 * shares
         self.out.keys.append(k)

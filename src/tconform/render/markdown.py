@@ -1,5 +1,6 @@
 """Markdown: a summary for a pull request, a bisect's report, and the page of invariants."""
 
+import json
 import re
 from itertools import groupby
 
@@ -44,7 +45,9 @@ def answer(found: Answer) -> str:
     lines = []
     for span in found.spans:
         releases = span.first if span.first == span.last else f"{span.first} to {span.last}"
-        lines.append(f"- **{_text(releases)}**: {code(span.cause) if span.fails else span.cause}")
+        lines.append(
+            f"- **{_text(releases)}**: {code(span.cause) if span.fails else _text(span.cause)}"
+        )
         lines += [f"  - attention's arguments, {code(line)}" for line in span.quote[:6]]
     lines += [
         f"- On every release, so no regression: {code(cause)}" for cause in found.everywhere[:5]
@@ -54,7 +57,14 @@ def answer(found: Answer) -> str:
     passed = (
         f"`transformers{found.specifier}`" if found.specifier else _text(", ".join(found.passed))
     )
-    lines.append(f"- Run and passed: {passed or 'none'}")
+    lines += [f"- With {name}, for one: {code(how)}" for name, how in found.exceptions.items()]
+    but = ", with those exceptions" * bool(found.exceptions and found.passed)
+    lines.append(f"- Run and passed{but}: {passed or 'none'}")
+    if found.exceptions:
+        declared = json.dumps(dict.fromkeys(found.exceptions, "not supported"))
+        lines.append(
+            f"- If that is intended, add to the plug-in: {code(f'unsupported = {declared}')}"
+        )
     if found.requirement:
         admits = (
             f"admits {', '.join(found.admitted)}, where it fails"
@@ -62,7 +72,8 @@ def answer(found: Answer) -> str:
             else "admits no release that failed here"
         )
         lines.append(f"- The project's {code(found.requirement)} {admits}.")
-    lines.append(f"- Not tested: {_text('; '.join(found.untested))}.")
+    if found.untested:
+        lines.append(f"- Not tested: {_text('; '.join(found.untested))}.")
     return "\n".join(lines)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from tconform.models.families import FAMILIES
-from tconform.results.diff import signature
+from tconform.results.diff import signature, symptom
 from tconform.results.outcomes import CaseResult, Outcome, worst
 from tconform.results.schema import CheckResult, SubjectResult
 
@@ -62,4 +62,6 @@ def _shared(failure: Outcome, stock: CaseResult) -> bool:
     if failure.status == "wrong":
         # Where stock crashes, a wrong answer cannot be told from the fault behind the crash.
         return stock.outcome_of(failure.comparison).status in {"wrong", "crash"}
-    return failure.status == "crash" and signature(failure) == signature(stock.ending)
+    theirs = stock.ending
+    is_alike = failure.raised_in == theirs.raised_in or symptom(failure) == symptom(theirs)
+    return failure.status == "crash" and signature(failure) == signature(theirs) and is_alike

@@ -1,5 +1,6 @@
 """How one subject's outcomes differ from another's, comparison by comparison."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
@@ -63,6 +64,11 @@ def failure_name(outcome: Outcome) -> str:
     if outcome.status == "wrong":
         return "values that are not finite" if outcome.error >= UNBOUNDED else "wrong values"
     return (outcome.named or "other values") if outcome.recorded else outcome.detail
+
+
+def symptom(outcome: Outcome) -> str:
+    """Return the start of an exception's message, without the sizes that vary from case to case."""
+    return re.sub(r"\d+", "N", outcome.detail)[:60]
 
 
 def is_as_before(was: Outcome, now: Outcome) -> bool:

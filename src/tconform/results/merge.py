@@ -2,9 +2,10 @@
 
 from tconform.results.diff import differences
 from tconform.results.grouping import compare_all
-from tconform.results.plugin_answer import Standing, answer
+from tconform.results.plugin_answer import answer, untested_of_a_plugin
 from tconform.results.schema import Cause, Results, Scope, SubjectResult
 from tconform.results.soundness import scope_of
+from tconform.results.standing import Standing
 from tconform.support.errors import Unusable
 
 
@@ -31,7 +32,8 @@ def merged(runs: list[Results]) -> Results:
     compare_all(whole)
     if whole.controls:
         standings = list(map(Standing.of, whole.subjects, whole.controls))
-        whole.answer = answer(standings, whole.subjects, known=[], requirement=None)
+        versions = {subject.name: subject.version for subject in whole.subjects}
+        whole.answer = answer(standings, versions, [], None, untested_of_a_plugin(whole.subjects))
     explained = [cause for run in runs for cause in run.causes if cause.explanation]
     for cause in whole.causes:
         cause.explanation = next((c.explanation for c in explained if _same(cause, c)), None)

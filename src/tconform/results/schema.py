@@ -39,6 +39,7 @@ class CheckResult(Struct, kw_only=True, omit_defaults=True):
     digests: dict[int, str]
     # The failing (case, comparison) pairs that each known issue explains.
     issues: dict[str, list[tuple[int, str]]] = {}
+    features: dict[int, list[str]] = {}  # of each case, under a plug-in
 
     @property
     def passes_anything(self) -> bool:
@@ -198,6 +199,7 @@ class Answer(Struct, kw_only=True):
     requirement: str | None
     admitted: list[str]  # failing releases that the project's requirement admits
     untested: list[str]
+    exceptions: dict[str, str] = {}  # each feature with which it fails wherever it runs, and how
 
 
 class KnownIssue(Struct):

@@ -18,11 +18,31 @@ class Feature(Struct, frozen=True, forbid_unknown_fields=True):
     about: str
     check: str | None = None
     case: str | None = None
+    implied: bool = False
 
 
 @cache
 def features() -> dict[str, Feature]:
     return msgspec.toml.decode((FIXTURES / "uses.toml").read_bytes(), type=dict[str, Feature])
+
+
+def _chosen() -> dict[str, Feature]:
+    return {name: feature for name, feature in features().items() if not feature.implied}
+
+
+def features_of(check: str, traits: Set[str]) -> list[str]:
+    """List all the features that a case uses."""
+    return [
+        name
+        for name, feature in features().items()
+        if (feature.check and re.search(feature.check, _text_of(check)))
+        or (feature.case and _expression(feature.case).among(traits))
+    ]
+
+
+def _text_of(check: str) -> str:
+    name = parse_id(check)
+    return " ".join([name.invariant, *name.parameters])
 
 
 def named(texts: Iterable[str]) -> frozenset[str]:
@@ -38,9 +58,8 @@ def named(texts: Iterable[str]) -> frozenset[str]:
 @cache
 def unused_by_check(check: str, uses: frozenset[str]) -> list[str]:
     """List the features of a check that the user does without."""
-    name = parse_id(check)
-    text = " ".join([name.invariant, *name.parameters])
-    own = {key: f.check for key, f in features().items() if f.check and re.search(f.check, text)}
+    text = _text_of(check)
+    own = {k: f.check for k, f in _chosen().items() if f.check and re.search(f.check, text)}
     if own.keys() & uses:  # then it is about something that this user calls
         own.pop("unusual calls", None)
     shared = {pattern for key in own.keys() & uses for pattern in own[key].split("|")}
@@ -53,7 +72,7 @@ def unused_by_check(check: str, uses: frozenset[str]) -> list[str]:
 
 
 def unused_by_case(traits: Set[str], uses: frozenset[str]) -> list[str]:
-    unused = ((key, feature.case) for key, feature in features().items() if key not in uses)
+    unused = ((key, feature.case) for key, feature in _chosen().items() if key not in uses)
     return [key for key, case in unused if case and _expression(case).among(traits)]
 
 

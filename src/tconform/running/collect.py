@@ -7,6 +7,7 @@ from importlib.metadata import version
 from tconform.results import ledger
 from tconform.results.outcomes import STAND_IN, CaseResult, worst
 from tconform.results.schema import CheckResult, Environment, SubjectResult
+from tconform.results.uses import features_of
 from tconform.running.cases import Cases
 from tconform.running.process import Subject
 from tconform.running.protocol import Listed
@@ -21,6 +22,9 @@ def subject_result(runner: Runner, subject: Subject) -> SubjectResult:
         for check in sorted(runner.checks, key=lambda check: check.id)
         if results.get(check.id)
     ]
+    for check in checks if subject.plugin else ():
+        drawn = zip(check.cases, runner.cases.drawn(check.id, check.cases), strict=True)
+        check.features = {number: features_of(check.id, case.traits) for number, case in drawn}
     ran = (
         (result for cases in results.values() for result in cases.values())
         if subject.plugin

@@ -1,6 +1,7 @@
 """Start a process beside a subject, with bounded time and output, and never leave it behind."""
 
 import os
+import re
 import signal
 import socket
 import tempfile
@@ -21,6 +22,7 @@ from tconform.support.files import digest, to_json
 
 OUTPUT_LIMIT = 256 * 2**20
 KEPT_OUTPUT = 4096
+_PROGRESS_BAR = re.compile(r"\d%\||(/s|s/it)\]")
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,16 @@ class Process:
 
     @property
     def last_line(self) -> str:
-        lines = self._tail.decode(errors="replace").strip().splitlines()
+        printed = self._tail.decode(errors="replace").splitlines()
+        lines = [line for line in printed if line.strip() and not _PROGRESS_BAR.search(line)]
         return presentable(lines[-1].strip())[:300] if lines else ""
+
+    def exception(self) -> str:
+        """Return what a script that has ended says it raised, if anything."""
+        with suppress(EOFError, OSError):
+            if self.channel.poll():
+                return presentable(self.channel.recv_bytes().decode())
+        return ""
 
     @property
     def flooded(self) -> bool:

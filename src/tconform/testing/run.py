@@ -13,8 +13,9 @@ from msgspec.structs import replace
 
 from tconform.results.outcomes import ENDING, CaseResult, Outcome, Reason
 from tconform.support.errors import presentable
+from tconform.support.paths import STAND_INS
 from tconform.testing.checks import SUITE_MODULE
-from tconform.testing.endings import Crash, MissingAttribute, Refused, Unsupported
+from tconform.testing.endings import Crash, Declined, MissingAttribute, Refused, Unsupported
 from tconform.testing.record import RECORD, Record
 from tconform.testing.tolerance import Tolerance
 
@@ -74,6 +75,8 @@ def ending_of_crash(crash: Crash) -> Outcome:
     detail, place = _summary(raised), _place(raised)
     if is_the_machines(raised):
         return Outcome(ENDING, "error", detail=detail, raised_in=place)
+    if _is_beyond_the_stand_in(raised):
+        return Declined(f"what the stand-in for flash_attn lacks ({detail:.120})").outcome(ENDING)
     reason: Reason = "exception"
     if isinstance(crash, MissingAttribute):
         reason = "missing attribute"
@@ -81,6 +84,16 @@ def ending_of_crash(crash: Crash) -> Outcome:
     elif any(text in detail for text in _DEVICE_ASSERTS):
         reason = "device assert"
     return Outcome(ENDING, "crash", 0, 0, detail, place, reason, type(raised).__name__)
+
+
+def _is_beyond_the_stand_in(raised: BaseException) -> bool:
+    stand_in = getattr(sys.modules.get("flash_attn"), "__file__", None)
+    if isinstance(raised, AttributeError):
+        module = getattr(raised.obj, "__name__", "")
+    else:
+        module = raised.name if isinstance(raised, ImportError) else ""
+    is_ours = bool(stand_in) and STAND_INS in Path(stand_in or "").parents
+    return is_ours and str(module).partition(".")[0] == "flash_attn"
 
 
 def _error(raised: BaseException) -> Outcome:

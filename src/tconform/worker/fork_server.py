@@ -38,7 +38,9 @@ def main(preload: Preload, orders: socket.socket) -> None:
         sys.path.insert(0, root)
         os.environ["PYTHONPATH"] = os.pathsep.join([root, os.environ["PYTHONPATH"]])
     if order.script:
-        launch.run_script(order.launch, order.script)
+        from tconform.worker import users_script  # not sooner: pytest must find the overlay's path
+
+        users_script.run(order.launch, order.script, channel.send_bytes)
     else:
         serve.serve(order.launch, channel)
 

@@ -124,12 +124,16 @@ def _load_ourselves(folders: tuple[str, ...]) -> None:
     sys.path_importer_cache.clear()
 
 
-def run_script(launch: Launch, script: str, *arguments: str) -> None:
+def import_or_give_up(launch: Launch) -> None:
     try:
         import_subject(launch)
     except (Exception, SystemExit):  # noqa: BLE001 - the script is not to blame for this build
         traceback.print_exc()
         sys.exit(CANNOT_RUN)
+
+
+def run_script(launch: Launch, script: str, *arguments: str) -> None:
+    import_or_give_up(launch)
     sys.argv = [script, *arguments]
     sys.path.insert(0, str(Path(script).parent))
     runpy.run_path(script, run_name="__main__")

@@ -28,7 +28,7 @@ from tconform.worker.files import Files
 from tconform.worker.generate import Generator
 from tconform.worker.model import LiveModel
 from tconform.worker.plain_pass import PlainPass
-from tconform.worker.plugged.eviction import Eviction
+from tconform.worker.plugged.eviction import Eviction, Report
 from tconform.worker.portable import (
     architectures,
     batching,
@@ -162,6 +162,9 @@ class LiveSubject:
 
     def eviction(self) -> Eviction:
         raise Unsupported("only a plug-in declares which tokens it keeps")
+
+    def eviction_report(self) -> Report:
+        raise Unsupported("only a plug-in reports which tokens it kept")
 
     def from_checkpoint(self, model: Model) -> LiveModel:
         """Load the model from files that are the same for every build."""

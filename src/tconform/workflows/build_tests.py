@@ -46,6 +46,7 @@ class ScriptTest:
         process = Process(launch, str(self.script), preloaded=self.preloaded)
         try:
             code = process.wait(launch.start_limit)
+            raised = process.exception()
         finally:
             process.close()
         if code is None:
@@ -54,4 +55,5 @@ class ScriptTest:
             return Judged("skip", process.last_line or f"exit code {code}")
         if code < 0:
             return Judged("bad", f"killed by {signal.Signals(-code).name}")
-        return Judged("bad", process.last_line or f"exit code {code}") if code else Judged("good")
+        why = raised or process.last_line or f"exit code {code}"
+        return Judged("bad", why) if code else Judged("good")

@@ -9,9 +9,10 @@ from packaging.version import Version
 from tconform.builds.specs import Release
 from tconform.results import plugin_answer
 from tconform.results.check_id import parse_id
-from tconform.results.plugin_answer import Standing
+from tconform.results.patterns import Patterns
 from tconform.results.schema import Results, SubjectResult
 from tconform.results.soundness import trouble
+from tconform.results.standing import Standing
 from tconform.running.process import Subject
 from tconform.workflows import project
 from tconform.workflows.search import Judged, first_turn
@@ -38,6 +39,7 @@ class Findings:
                 standing = Standing.of(result, control)
                 if (first := self.standings.setdefault(result.name, standing)) is not standing:
                     first.findings += standing.findings  # on another device or dtype
+                    first.passes += standing.passes
 
     def run(self, releases: list[str]) -> None:
         current = self.current
@@ -51,21 +53,21 @@ class Findings:
         tried = set(self.standings)
         while True:
             self.standings = dict(sorted(self.standings.items(), key=lambda item: Version(item[0])))
-            constant = plugin_answer.fail_wherever_they_run(list(self.standings.values()))
+            patterns = Patterns.of(list(self.standings.values()))
             edges = [
                 name
                 for older, newer in pairwise(self.standings.values())
-                if older.state(constant) != newer.state(constant)
-                for name in self._edge(older, newer, constant)
+                if patterns.state(older) != patterns.state(newer)
+                for name in self._edge(older, newer, patterns)
             ]
             if not (untried := sorted(set(edges) - tried)):
                 return
             tried.update(untried)
             self.run(untried)
 
-    def _edge(self, older: Standing, newer: Standing, constant: set[str]) -> tuple[str, str]:
+    def _edge(self, older: Standing, newer: Standing, patterns: Patterns) -> tuple[str, str]:
         """Search with only the checks that tell the two apart."""
-        checks = {root.check for side in (older, newer) for root in side.roots(constant)}
+        checks = {root.check for side in (older, newer) for root in patterns.roots(side)}
         low, high = Version(older.name), Version(newer.name)
         line = [
             older.name,
@@ -84,7 +86,7 @@ class Findings:
             if name not in few.standings:
                 return Judged("skip")
             kinds = (
-                [root.kind for root in side.roots(constant)]
+                [root.kind for root in patterns.roots(side)]
                 for side in (older, few.standings[name])
             )
             return Judged("good" if next(kinds) == next(kinds) else "bad")
@@ -124,7 +126,11 @@ def add_answer(
     known = list(current.index.known) if are_releases and not current.index.wheelhouse else []
     requirement = project.declared_requirement(Path.cwd())
     results.answer = plugin_answer.answer(
-        list(findings.standings.values()), findings.results, known, requirement
+        list(findings.standings.values()),
+        {result.name: result.version for result in findings.results},
+        known,
+        requirement,
+        plugin_answer.untested_of_a_plugin(findings.results),
     )
     for before, span in pairwise(results.answer.spans):
         if span.crashes_in:

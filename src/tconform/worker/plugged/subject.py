@@ -4,6 +4,7 @@ import inspect
 import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from tconform.models.spec import Model
 from tconform.models.traits import traits
 from tconform.results.check_id import CheckId
 from tconform.results.outcomes import STAND_IN, Outcome, Reason
+from tconform.results.uses import features_of
 from tconform.support.paths import STAND_INS
 from tconform.testing.endings import Declined, Lacked, Unsupported, unsupported_on
 from tconform.testing.record import RECORD
@@ -27,7 +29,7 @@ from tconform.worker.architecture import ArchitectureModel
 from tconform.worker.features import probe_for
 from tconform.worker.model import LiveModel
 from tconform.worker.plain_pass import PlainPass
-from tconform.worker.plugged.eviction import Eviction
+from tconform.worker.plugged.eviction import Eviction, Report, reported
 from tconform.worker.plugged.patches import Patches
 from tconform.worker.portable import architectures, caches, checkpoints, models, plugins
 from tconform.worker.subject import LiveSubject
@@ -47,6 +49,7 @@ DECLARED_BY = {
 @dataclass(frozen=True)
 class PluggedModel(LiveModel):
     plugin: Traced
+    expects_eviction: bool
 
     def lacks(self, feature: str) -> Unsupported | None:
         plugin = unwrap(self.plugin)
@@ -55,8 +58,10 @@ class PluggedModel(LiveModel):
             return Declined(f"the plug-in declares no cache: {declined['cache']}")
         if self._has("step") and feature not in {"default cache", "eviction"}:
             return Declined(f"the plug-in's step() has no {feature}")
-        if feature == "a readable cache" and (self._has("make_cache") or self._is_fork()):
-            return Declined("the plug-in's cache may keep its states in any form")
+        if feature == "a readable cache":
+            return Declined("what the cache holds, since a plug-in is judged by its outputs")
+        if feature == "generate" and self._has("kept"):
+            return Declined("generate, under which kept() cannot be asked")
         if feature == "saving":
             return Declined("a plug-in's model need not load again without the plug-in")
         if feature == "generate" and "generate" in declined:
@@ -99,6 +104,8 @@ class PluggedModel(LiveModel):
         **options: Any,
     ) -> Traced:
         self.require("default cache")
+        if start and self._has("kept") and not self.expects_eviction:
+            raise Declined("what follows an eviction, but for the eviction check")
         if cache is None:
             cache = self.own_cache()
         if not self._has("step"):
@@ -163,6 +170,7 @@ class PluggedSubject(LiveSubject):
         if not any(map(check.is_of, getattr(plugin, "families", [check.family]))):
             raise Declined(f"the plug-in is not for {check.family}")
         words = {*traits(case), check.suite, check.name, check.family, *check.parameters}
+        words |= {feature.lower() for feature in features_of(str(check), traits(case))}
         for key, reason in getattr(plugin, "unsupported", {}).items():
             if key.lower() in words or (len(key) > 4 and key.lower() in str(check)):
                 raise Declined(f"the plug-in declares no {key}: {reason}")
@@ -174,6 +182,12 @@ class PluggedSubject(LiveSubject):
             return super().eviction()
         self._expects_eviction = True
         return self.policy
+
+    def eviction_report(self) -> Report:
+        if not hasattr(unwrap(self.plugin), "kept"):
+            return super().eviction_report()
+        self._expects_eviction = True
+        return partial(reported, self.plugin)
 
     def build(self, model: Model, config: Traced | None = None) -> LiveModel:
         if config is not None:
@@ -198,10 +212,11 @@ class PluggedSubject(LiveSubject):
         # Nothing says that a patched model can be copied, resized or called in other spellings.
         model = replace(model, past=(), call_spelling=None)
         loaded, probe = self._loaded(model, folder), probe_for(model)
+        ours = (self.plugin, self._expects_eviction)
         if isinstance(model, Description):
-            return PluggedModel(model, lambda: loaded.model, probe, Reference(model), self.plugin)
+            return PluggedModel(model, lambda: loaded.model, probe, Reference(model), *ours)
         truth = PlainPass(lambda: self._loaded(replace(model, attention="eager"), folder).model)
-        return PluggedArchitecture(model, lambda: loaded.model, probe, truth, self.plugin)
+        return PluggedArchitecture(model, lambda: loaded.model, probe, truth, *ours)
 
     def _loaded(self, model: Model, folder: Traced) -> Traced:
         options = self._placement(model)

@@ -1,13 +1,12 @@
 """Between padded rows and real tokens laid end to end."""
 
-import sys
 from typing import Any
 
 import torch
 from packaging.version import Version
 from torch import Tensor
 
-from . import __version__
+from . import wanted_version
 
 
 def index_first_axis(tensor: Tensor, indices: Tensor) -> Tensor:
@@ -28,8 +27,7 @@ def unpad_input(hidden_states: Tensor, attention_mask: Tensor) -> tuple[Any, ...
     indices = attention_mask.flatten().nonzero().flatten()
     ends = torch.nn.functional.pad(lengths.cumsum(0, dtype=torch.int32), (1, 0))
     results = (hidden_states.flatten(0, 1)[indices], indices, ends, int(lengths.max()))
-    wanted = getattr(sys.modules.get("tconform_plugin"), "flash_attn_version", __version__)
-    return (*results, lengths) if Version(wanted) >= Version("2.7") else results
+    return (*results, lengths) if Version(wanted_version()) >= Version("2.7") else results
 
 
 def pad_input(hidden_states: Tensor, indices: Tensor, batch: int, seqlen: int) -> Tensor:

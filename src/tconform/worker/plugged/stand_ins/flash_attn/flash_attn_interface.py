@@ -1,15 +1,20 @@
 """Attention on [batch, tokens, heads, features], or on sequences laid end to end.
 
-As from flash_attn 2.1, a causal mask is aligned to the bottom right. Unlike the real thing, any
-device and dtype is taken.
+A causal mask is aligned to the top left before flash_attn 2.1, and then to the bottom right.
+Unlike the real thing, any device and dtype is taken.
 """
 
 import math
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import torch
+from packaging.version import Version
 from torch import Tensor
+
+from . import wanted_version
+from .layers.rotary import apply_rotary_emb
 
 __all__ = [
     "flash_attn_func",
@@ -34,6 +39,8 @@ def flash_attn_func(
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
     return_attn_probs: bool = False,
+    *,
+    _is_version_1: bool = False,
 ) -> Any:
     if q.dim() != 4 or q.shape[2] % k.shape[2]:
         raise RuntimeError(
@@ -45,7 +52,9 @@ def flash_attn_func(
     if softcap:
         scores = softcap * (scores / softcap).tanh()
     keys = torch.arange(k.shape[1], device=q.device)
-    back = torch.arange(q.shape[1], device=q.device)[:, None] + (k.shape[1] - q.shape[1]) - keys
+    is_top_left = _is_version_1 or Version(wanted_version()) < Version("2.1")
+    earlier = 0 if is_top_left else k.shape[1] - q.shape[1]
+    back = torch.arange(q.shape[1], device=q.device)[:, None] + earlier - keys
     if alibi_slopes is not None:
         scores = scores - alibi_slopes[..., None, None] * back.abs()
     left, right = (math.inf if side < 0 else side for side in window_size)
@@ -72,6 +81,7 @@ def flash_attn_varlen_func(
     **options: Any,
 ) -> Any:
     wants_more = options.pop("return_attn_probs", False)
+    _refuse(**{name: options.pop(name, None) for name in ("block_table", "leftpad_k", "seqused_k")})
     pieces = [q[:0]]
     for ends, tokens, longest in [(cu_seqlens_q, q, max_seqlen_q), (cu_seqlens_k, k, max_seqlen_k)]:
         # The kernel would read out of bounds, or leave tokens out.
@@ -117,23 +127,64 @@ def flash_attn_with_kvcache(
     v_cache: Tensor,
     k: Tensor | None = None,
     v: Tensor | None = None,
-    *,
+    rotary_cos: Tensor | None = None,
+    rotary_sin: Tensor | None = None,
     cache_seqlens: Tensor | int | None = None,
+    cache_batch_idx: Tensor | None = None,
+    *,
+    cache_leftpad: Tensor | None = None,
+    block_table: Tensor | None = None,
+    rotary_interleaved: bool = True,
+    num_splits: int = 0,
+    return_softmax_lse: bool = False,
     **options: Any,
-) -> Tensor:
+) -> Any:
     """Write k and v after what each row's cache holds, and attend over the result."""
-    lengths = torch.as_tensor(k_cache.shape[1] if cache_seqlens is None else cache_seqlens)
+    _refuse(cache_leftpad=cache_leftpad, block_table=block_table)
+    held = torch.as_tensor(k_cache.shape[1] if cache_seqlens is None else cache_seqlens)
+    held = held.expand(len(q))
+    if k is not None and rotary_cos is not None and rotary_sin is not None:
+        turn = partial(
+            apply_rotary_emb,
+            cos=rotary_cos,
+            sin=rotary_sin,
+            interleaved=rotary_interleaved,
+            seqlen_offsets=held,
+        )
+        # With neither a causal mask nor a window, all queries stand at the first new position.
+        is_ordered = options.get("causal") or tuple(options.get("window_size", (-1, -1))) != (
+            -1,
+            -1,
+        )
+        k, q = turn(k), turn(q) if is_ordered else torch.cat([*map(turn, q.split(1, 1))], 1)
+    homes = range(len(q)) if cache_batch_idx is None else cache_batch_idx.tolist()
     rows = []
-    for row, held in enumerate(lengths.expand(len(q)).tolist()):
-        end = held if k is None else held + k.shape[1]
+    for row, (home, start) in enumerate(zip(homes, held.tolist(), strict=True)):
+        end = start if k is None else start + k.shape[1]
         if k is not None and v is not None:
-            k_cache[row, held:end], v_cache[row, held:end] = k[row], v[row]
-        seen = k_cache[row, None, :end], v_cache[row, None, :end]
-        rows.append(flash_attn_func(q[row, None], *seen, **options))
-    return torch.cat(rows)
+            k_cache[home, start:end], v_cache[home, start:end] = k[row], v[row]
+        seen = k_cache[home, None, :end], v_cache[home, None, :end]
+        rows.append(flash_attn_func(q[row, None], *seen, return_attn_probs=True, **options))
+    mixed, log_sums = (torch.cat([row[part] for row in rows]) for part in (0, 1))
+    return (mixed, log_sums) if return_softmax_lse else mixed
 
 
-# The names of flash_attn 1.
-flash_attn_unpadded_func = flash_attn_varlen_func
-flash_attn_unpadded_qkvpacked_func = flash_attn_varlen_qkvpacked_func
-flash_attn_unpadded_kvpacked_func = flash_attn_varlen_kvpacked_func
+def _refuse(**arguments: object) -> None:
+    for name in (name for name, value in arguments.items() if value is not None):
+        raise ImportError(f"the stand-in for flash_attn takes no {name}", name="flash_attn")
+
+
+def _as_in_version_1(function: Any, leading: int) -> Any:
+    """These take fewer options, of which the fourth and fifth are others than in version 2."""
+
+    def unpadded(*args: Any, **options: Any) -> Any:
+        names = ("dropout_p", "softmax_scale", "causal", "return_attn_probs", "deterministic")
+        options |= dict(zip(names, args[leading:], strict=False))
+        return function(*args[:leading], **options, _is_version_1=True)
+
+    return unpadded
+
+
+flash_attn_unpadded_func = _as_in_version_1(flash_attn_varlen_func, 7)
+flash_attn_unpadded_qkvpacked_func = _as_in_version_1(flash_attn_varlen_qkvpacked_func, 3)
+flash_attn_unpadded_kvpacked_func = _as_in_version_1(flash_attn_varlen_kvpacked_func, 6)

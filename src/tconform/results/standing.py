@@ -1,0 +1,78 @@
+"""How a plug-in, or a user's script, fares on one build."""
+
+from dataclasses import dataclass
+
+from tconform.results.blame import own_failures
+from tconform.results.check_id import parse_id
+from tconform.results.diff import symptom
+from tconform.results.outcomes import Outcome
+from tconform.results.schema import SubjectResult
+from tconform.results.wording import broken_promise
+
+# The more basic a check, the likelier that its failure is the root of the others.
+BASIC_FIRST = ("forward/", "mask/", "rope/", "cache/", "generate/", "training/", "checkpoint/")
+CAUSALITY = "mask/no_token_sees_the_future"  # which says more than that logits are wrong
+SCRIPT = "script"  # the suite of the one check that stands for a user's script
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    failure: Outcome
+    features: frozenset[str] = frozenset()  # of its case
+
+    @property
+    def kind(self) -> str:
+        """Say how it fails, in words that stay the same from one release to the next."""
+        return "silently wrong" if self.failure.status == "wrong" else symptom(self.failure)
+
+    @property
+    def way(self) -> tuple[str, str]:
+        return parse_id(self.check).invariant, self.kind
+
+    @property
+    def words(self) -> str:
+        check, failure = parse_id(self.check), self.failure
+        if failure.status == "inert":
+            return f"inert{' under sdpa' * ('sdpa' in check.parameters)}: {failure.detail}"
+        if check.suite == SCRIPT:
+            return f"fails: {failure.detail}"
+        using = f" with {' and '.join(sorted(self.features))}" * bool(self.features)
+        if failure.status == "wrong":
+            return f"silently wrong{using}: it {broken_promise(self.check)}"
+        return f"crashes{using}: {failure.detail}"
+
+    @property
+    def rank(self) -> tuple[bool, bool, int, int]:
+        """Put first what needs the least."""
+        suite = next((n for n, name in enumerate(BASIC_FIRST) if self.check.startswith(name)), 9)
+        is_wrong = self.failure.status == "wrong"
+        is_telling = is_wrong and self.check.startswith(CAUSALITY)
+        return is_wrong, not is_telling, len(self.features), suite
+
+
+@dataclass
+class Standing:
+    name: str
+    findings: list[Finding]  # its own, which stock transformers does not share
+    passes: list[frozenset[str]]  # the features of each case in which all comparisons passed
+    masked: int = 0  # checks in which it fails only where stock does too
+
+    @classmethod
+    def of(cls, subject: SubjectResult, control: SubjectResult) -> "Standing":
+        stock = {check.id: check for check in control.checks}
+        findings = [
+            Finding(check.id, failure, frozenset(check.features.get(number, ())))
+            for check in subject.checks
+            if check.blame == "plugin"
+            for number, failure in own_failures(check, stock[check.id])
+        ]
+        passes = [
+            frozenset(check.features.get(number, ()))
+            for check in subject.checks
+            for number, case in check.cases.items()
+            if case.status == "pass"
+            if any(o.status == "pass" and not o.is_aside for o in case.comparisons)
+        ]
+        masked = sum(check.blame == "upstream" for check in subject.checks)
+        return cls(subject.name, sorted(findings, key=lambda f: f.rank), passes, masked)
