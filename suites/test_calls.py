@@ -31,11 +31,12 @@ def test_any_decoding_gives_the_same(subject, case):
 @given(case=settings.processor_calls())
 def test_any_processor_gives_the_same(subject, case):
     """A logits processor or a stopping criterion that is called on its own gives the same on both
-    builds, for awkward arguments and for scores with banned tokens."""
+    builds, for awkward arguments and for scores that are tied or banned."""
     subject.prepare(case.model)
-    given = (case.name, case.prompt.ids, case.options["scores"], settings.SCORED)
-    arguments = subject.calls.materialised(case.arguments)
-    assert_same_results(case.name, partial(call, subject.processors.processed, *given, **arguments))
+    for kind in settings.KINDS_OF_SCORES:
+        given = (subject.processors.processed, case.name, case.prompt.ids, kind, settings.SCORED)
+        arguments = subject.calls.materialised(case.arguments)
+        assert_same_results(f"{case.name}, {kind}", partial(call, *given, **arguments))
 
 
 @each(family=EVERY)

@@ -28,6 +28,7 @@ def altered(prompt, slots):
 
 @each(family=EVERY, attention=ATTENTIONS, weight=0.8)
 @each(family=OTHERS, weight=0.2)
+@each(family=OTHERS, options=["defaults"], attention=["sdpa"], weight=0.15)
 @given(case=passes.altered_futures())
 def test_no_token_sees_the_future(subject, case):
     """Changing later tokens leaves earlier logits as they were (Vaswani et al. 2017)."""

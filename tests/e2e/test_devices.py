@@ -76,7 +76,8 @@ def test_a_device_that_fails_on_both_sides_is_no_pass(tconform, tree, message, c
 
 def test_the_device_is_unsupported_on_a_torch_where_it_does_not_work(tconform, tree):
     tree.append(
-        LLAMA, "torch._C._construct_storage_from_data_pointer = lambda *_: __import__('os').abort()"
+        "__init__.py",
+        "import os, torch; torch._C._construct_storage_from_data_pointer = lambda *_: os.abort()",
     )
     run = tconform("gate", tree.folder, *FEW)
     assert run.code == 0, run.err

@@ -127,6 +127,7 @@ CONFIG_KEYS: Menu = LABELS | {
         "é",
         [1, 2],
         {"nested": {"a": 1}},
+        {"dict": {"dtype": {"dtype": "float16"}}},
         {"float": "inf"},
         {"float": "-inf"},
         {"float": "nan"},
@@ -254,6 +255,8 @@ def loadings(d: Draw) -> Call:
     if d.one_in(2):
         arguments[d.pick(("dtype", "torch_dtype"))] = d.pick(DTYPE_ARGUMENTS)
     options = d.some(FILES, 3) | d.some(ODD_FILES, 8)
+    if options.get("source") in {"state_dict", "config object"} and d.one_in(2):
+        options["config's dtype"] = "bfloat16"  # as text, which is how saving leaves it
     if "mismatched" in options or "vocab_size" in arguments:
         arguments["ignore_mismatched_sizes"] = not d.one_in(6)
     name = d.in_turn(CLASSES)

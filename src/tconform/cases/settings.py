@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tconform.cases.calls import VOCAB, Call, Menu, any_model, any_prompt
 from tconform.cases.draw import Draw, strategy
 
+KINDS_OF_SCORES = ("finite", "some banned", "one left", "not finite", "wide", "tied")
 SCORED = 44  # tokens in a processor's scores, of which one kind of watermark needs 40
 TOKENS = (0, 3, [3], [5, 2], [0, 7], [1, 2, 3, 4])
 STOPS = (*TOKENS, {"tensor": [4, 6]}, {"tensor": 2})
@@ -134,11 +135,11 @@ PROCESSORS: dict[str, tuple[Menu, Menu]] = {
         {"penalty": (2.0, 0.5), "encoder_input_ids": PROMPTS},
         {},
     ),
-    "TopPLogitsWarper": ({"top_p": (0.0, 0.7, 1.0)}, KEEPING),
+    "TopPLogitsWarper": ({"top_p": (0.0, 0.5, 0.75, 0.7, 1.0)}, KEEPING),
     "TopKLogitsWarper": ({"top_k": (1, 3, 99)}, KEEPING),
     "TopHLogitsWarper": ({"top_h": (0.1, 0.6, 1.0)}, {}),
     "MinPLogitsWarper": ({"min_p": (0.0, 0.4, 0.99)}, KEEPING),
-    "TypicalLogitsWarper": ({"mass": (0.01, 0.6, 0.999)}, KEEPING),
+    "TypicalLogitsWarper": ({"mass": (0.01, 0.6, 0.999, 0.99999999)}, KEEPING),
     "EpsilonLogitsWarper": ({"epsilon": (0.05, 0.9)}, KEEPING),
     "EtaLogitsWarper": ({"epsilon": (0.05, 0.9)}, KEEPING),
     "NoRepeatNGramLogitsProcessor": ({"ngram_size": (1, 2, 3, 9)}, {}),
@@ -237,5 +238,4 @@ def processor_calls(d: Draw) -> Call:
         prompt=replace(prompt, tokens=tokens, mask=None),
         name=name,
         arguments=d.some(needed, 1) | d.some(optional, 2),
-        options={"scores": d.pick(("finite", "some banned", "one left", "not finite", "wide"))},
     )

@@ -16,7 +16,7 @@ from tconform.support.errors import Unusable, presentable
 
 # Each command is the function of its name in one of these modules.
 MODULES = {
-    **dict.fromkeys(["matrix", "gate", "bisect", "report", "diff"], "verdicts"),
+    **dict.fromkeys(["matrix", "gate", "bisect", "report", "diff", "show"], "verdicts"),
     **dict.fromkeys(["repro", "trace", "conformance"], "looking"),
     **dict.fromkeys(["checks", "init", "wheelhouse", "cache"], "upkeep"),
     "advise": "advise",

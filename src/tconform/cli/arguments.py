@@ -102,6 +102,12 @@ def parser() -> Parser:
     )
     add_out(report)
 
+    show = command("show", "print one finding of a saved run in full")
+    show.add_argument("number", type=positive, metavar="NUMBER", help="as the run printed it")
+    show.add_argument(
+        "results", nargs="?", type=Path, default=Path("reports/latest"), metavar="RESULTS"
+    )
+
     diff = command("diff", "compare two saved runs")
     diff.add_argument("before", type=Path, metavar="A")
     diff.add_argument("after", type=Path, metavar="B")

@@ -7,7 +7,8 @@ from rich.console import Console
 from rich.table import Table
 
 from tconform.cli.options import index_of, session_for, specs_of
-from tconform.render import common, folder, reproducers, terminal
+from tconform.render import common, folder, reproducers, summary, terminal
+from tconform.results.wording import said
 from tconform.running.protocol import Received
 from tconform.support.errors import Unusable
 from tconform.support.files import write_whole
@@ -25,7 +26,9 @@ def repro(arguments: Namespace) -> int:
         explanation = reproduce(session, arguments.spec, arguments.good, arguments.issue)
     if arguments.output:
         arguments.output.write_text(explanation.reproducer, encoding="utf-8")
-        terminal.show_explanation(explanation)
+        culprit = explanation.culprit
+        named = [f"Culprit: {culprit.function.name} in {culprit.function.file}."] if culprit else []
+        terminal.say("\n".join([*summary.explanation_lines(explanation), *named]))
         terminal.say(f"Written to {arguments.output}")
     else:
         terminal.say(explanation.reproducer)
@@ -82,4 +85,4 @@ def _show_traces(traces: dict[str, Received]) -> None:
     Console(markup=False, highlight=False, emoji=False, width=width).print(table)
     for name, trace in traces.items():
         if trace.ending.status != "pass":
-            terminal.say(f"{name}: {trace.ending.status}: {common.said(trace.ending)}")
+            terminal.say(f"{name}: {trace.ending.status}: {said(trace.ending)}")

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tconform.cli.options import session_for, specs_of
-from tconform.render import folder, markdown, terminal
-from tconform.results import accept
+from tconform.render import folder, markdown, summary, terminal
+from tconform.results import accept, schema
 from tconform.results.blocking import blocks
 from tconform.results.schema import Results
 from tconform.support.errors import Unusable
@@ -52,16 +52,6 @@ def gate(arguments: Namespace) -> int:
     _publish(results, arguments.out)
     for entry in stale:
         terminal.say(f"Stale in {arguments.accept}, since it accepts nothing here: {entry.reason}")
-    if entries := [accept.entry_text(cause) for cause in results.causes if cause.blocking]:
-        if results.scope and results.scope.model:
-            terminal.say(
-                f"To accept changes, copy their entries from {arguments.out / folder.ENTRIES}."
-            )
-        else:
-            terminal.say(
-                "\nIf these changes are intended, put this in a file and pass --accept FILE:\n"
-            )
-            terminal.say("\n".join(entries))
     return _unless_it_proves_nothing(results, int(blocks(results)))
 
 
@@ -88,6 +78,17 @@ def diff(arguments: Namespace) -> int:
     return _unless_it_proves_nothing(results, 0)
 
 
+def show(arguments: Namespace) -> int:
+    results, number = schema.load(arguments.results), arguments.number
+    if number > len(results.causes):
+        raise Unusable(
+            f"{arguments.results} has {len(results.causes)} findings, and no number {number}"
+        )
+    out = arguments.results if arguments.results.is_dir() else arguments.results.parent
+    terminal.say("\n".join(summary.finding(results, number, out)))
+    return 0
+
+
 def _check_out(out: Path, inputs: list[Path]) -> None:
     folder.check_writable(out)
     if any(path.resolve() in {out.resolve(), out.resolve() / "results.json"} for path in inputs):
@@ -96,7 +97,8 @@ def _check_out(out: Path, inputs: list[Path]) -> None:
 
 def _publish(results: Results, out: Path) -> None:
     folder.write(results, out)
-    terminal.show(results, out)
+    for line, style in summary.screen(results, out):
+        terminal.say(line, style)
 
 
 def _unless_it_proves_nothing(results: Results, code: int) -> int:

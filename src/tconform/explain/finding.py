@@ -3,16 +3,19 @@
 import re
 import textwrap
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from tconform.explain import suspects
+from tconform.explain.reducing import reproducer
 from tconform.explain.words import describe
 from tconform.models.traits import traits
 from tconform.results import ledger
-from tconform.results.diff import differences, is_as_before, seen_after, signature
+from tconform.results.diff import differences, is_as_before, seen_after, signature, symptom
 from tconform.results.outcomes import ENDING, CaseResult, Outcome
 from tconform.results.schema import SIGNATURE, Contrast, Difference, Explanation, Function, Suspect
+from tconform.results.wording import broken_promise, said
 from tconform.running.cases import Cases, as_json
 from tconform.running.catalog import imported
 from tconform.running.client import Worker
@@ -33,8 +36,9 @@ class Investigation:
     issue: str | None = None  # with no good build, this keeps shrinking from another known issue
 
     def needed_traits(self) -> frozenset[str]:
-        return traits(self._case(self._shrunk()[0]))
+        return traits(self._case(self._shrunk[0]))
 
+    @cached_property
     def _shrunk(self) -> tuple[str, str]:
         """Return the simplest case found that shows the failure, and the comparison that fails."""
         found = self.found
@@ -51,7 +55,7 @@ class Investigation:
         return text, comparisons.get(text, found.comparison)
 
     def explain(self) -> Explanation:
-        found, check, (text, comparison) = self.found, self._check, self._shrunk()
+        found, (text, comparison) = self.found, self._shrunk
         case = self._case(text)
         on_good = self.good.observe(found.check, text, comparison) if self.good else None
         on_bad = (
@@ -65,7 +69,14 @@ class Investigation:
         # A build that lacks the feature or died has not got as far as writing the script. Where
         # two builds differ, the script expects the values of the good one.
         bad_cannot = failure.status == "unsupported" or found.kind == "differs" or not on_bad.script
-        wrote = on_good if on_good and bad_cannot else on_bad
+        scripts = [(on_good if on_good and bad_cannot else on_bad).script]
+        if failure.status == "wrong" and on_bad.has_reference:
+            own = self.bad.observe(found.check, text, comparison, is_own_truth=True)
+            scripts[:0] = [own.script] * (own.result.outcome_of(comparison).status == "wrong")
+        # A build that was wrong already, or lacked the feature, need not pass the script.
+        witness = self.good if found.was.status in {"pass", "crash"} else None
+        listed = self.cases.catalog.checks[found.check]
+        script = reproducer(scripts, listed, self.bad, witness, may_hang=failure.is_hang)
         return Explanation(
             check=found.check,
             case=as_json(case),
@@ -74,9 +85,10 @@ class Investigation:
             failure=failure,
             contrast=_contrast(on_bad, comparison),
             departure=_departure(on_bad, on_good, failure),
-            reproducer=wrote.script and self._heading(check.promise, words, failure) + wrote.script,
+            reproducer=script and self._heading(failure, witness) + script,
             suspects=self._suspects(text, comparison, on_good, on_bad)
-            if on_good and found.kind != "added"  # of a new feature, all the code is new
+            # Of a new feature all the code is new, and of a removed one all is gone.
+            if on_good and found.kind != "added" and failure.reason != "lacked"
             else [],
         )
 
@@ -106,7 +118,7 @@ class Investigation:
             least = min(found.now.error / 2, 10 * found.now.tolerance)
             return next((name for name, outcome in differing if outcome.error >= least), None)
         outcomes = (seen_after(found.was, outcome) for outcome in result.outcomes)
-        alike = [o for o in outcomes if signature(o) == signature(found.now)]
+        alike = [o for o in outcomes if _manner(o) == _manner(found.now)]
         if found.now.status == "wrong":  # and not barely so, which a reproducer might miss
             least = min(found.now.error / 2, 10 * found.now.tolerance)
             alike = [
@@ -150,17 +162,25 @@ class Investigation:
         self.bad.renew()  # old code may have left its results in the subject's own caches
         return ranked
 
-    def _heading(self, promise: str, words: str, failure: Outcome) -> str:
-        lines = [f"Should hold: {' '.join(promise.split())}", "", *words.splitlines(), ""]
-        lines.append(f"On {self.bad.subject.build.name}: {failure.comparison} {_said(failure)}")
-        if self.good:
-            lines.append(f"On {self.good.subject.build.name}: {self.found.was.status}")
+    def _heading(self, failure: Outcome, witness: Worker | None) -> str:
+        build = self.bad.subject.build.name
+        what = broken_promise(self.found.check) if failure.status == "wrong" else ""
+        lines = [f"transformers {build} {what}." if what else f"On {build}: {said(failure)}"]
         more = ", and accelerate" * (self._check.needs in WITH_ACCELERATE)
         more += ", and a GPU or else tconform" * (self.bad.subject.device == SIMULATED)
-        lines += ["", f"Needs only torch and transformers{more}. Exits 0 if it holds and 1 if not."]
-        wrapped = (part for line in lines for part in textwrap.wrap(line, 96) or [""])
-        comments = "".join(f"# {_printable(part)}".rstrip() + "\n" for part in wrapped)
-        return f"# {SIGNATURE}, from {self.found.check}\n#\n{comments}\n"
+        other = f", and 0 on {witness.subject.build.name}" if witness else ""
+        lines.append(f"This needs only torch and transformers{more}. It exits 1 on {build}{other}.")
+        wrapped = (part for line in lines for part in textwrap.wrap(line, 96))
+        comments = "".join(f"# {_printable(part)}\n" for part in wrapped)
+        return f"# {SIGNATURE}, from {self.found.check}\n{comments}"
+
+
+def _manner(outcome: Outcome) -> tuple[str, ...]:
+    """Say how it fails, closely enough that shrinking cannot slide to another crash."""
+    if outcome.status == "unsupported":
+        return (outcome.detail,)
+    is_raised = outcome.status == "crash" and not outcome.is_death
+    return (outcome.raised_in, symptom(outcome)) if is_raised else (signature(outcome),)
 
 
 def _complaint(on_good: Observed | None, comparison: str) -> str:
@@ -182,18 +202,13 @@ def _departure(on_bad: Observed, on_good: Observed | None, failure: Outcome) -> 
     """Say where things first go wrong, leaving out what goes wrong on the good build as well."""
     shared = set(on_good.departures) if on_good else set()
     if first := next((d for d in on_bad.departures if d not in shared), None):
-        return (
-            f"{first.tensor}, at position {first.position} of row {first.row}, in pass {first.call}"
-        )
-    if not on_bad.has_reference:
-        return "no layer is known, since this model has no reference"
+        token = f"position {first.position} of row {first.row}, in pass {first.call}"
+        return f"The first wrong value is {first.tensor}, at {token}."
+    if not on_bad.has_reference or failure.status not in {"wrong", "crash"}:
+        return ""
     if failure.status == "crash":
-        return f"no layer before it raised{f' in {failure.raised_in}' if failure.raised_in else ''}"
-    return f"no layer; first in {failure.comparison}, which {_said(failure)}"
-
-
-def _said(outcome: Outcome) -> str:
-    return outcome.detail if outcome.status in {"wrong", "pass"} else f"ends with {outcome.detail}"
+        return "All layers that ran before the exception were right."
+    return "No layer that the reference knows is wrong."
 
 
 def _shape(comparison: str) -> str:

@@ -2,11 +2,15 @@
 
 import hashlib
 import re
+import shlex
 from collections import Counter
 
-from tconform.results.check_id import parse_id
-from tconform.results.outcomes import Outcome
+from tconform.models.families import FAMILIES
+from tconform.results.blocking import is_harmful
+from tconform.results.check_id import NO_FAMILY, parse_id
+from tconform.results.harm import is_a_removal, is_silent
 from tconform.results.schema import Cause, Explanation, Results, SubjectResult
+from tconform.results.wording import said, shown_by
 from tconform.support.profiles import SIMULATED, runs_in
 
 STATUSES = ("pass", "wrong", "crash", "inert", "unsupported", "error")
@@ -41,7 +45,7 @@ def verdict(headline: str, results: Results) -> str:
         parts.append("nothing under torch.compile")
     if scope.parts_left_out and not scope.selection:
         parts.append(f"none of {listed(scope.parts_left_out)}")
-    families = listed(scope.families, 12) if scope.families else "no model"
+    families = listed(scope.families, 9) if scope.families else "no model"
     lines = [headline, *filter(None, [scope.model])]
     if scope.checks or not scope.model:
         lines.append(f"Covers {families} {settings}: {'; '.join(parts)}.")
@@ -53,11 +57,11 @@ def verdict(headline: str, results: Results) -> str:
         lines.append(f"Placement was not checked, since {why}.")
     if scope.unbuilt:
         reasons = [f"{name} ({why:.70})" for name, why in scope.unbuilt.items()]
-        lines.append(f"Not checked, since no tiny model can be built: {listed(reasons)}.")
+        lines.append(f"Not checked, since no tiny model can be built: {listed(reasons, 2)}.")
     if files := scope.unchecked:
         lines.append(
             f"Not checked, since no changed code ran in {counted(len(files), 'changed file')}: "
-            f"{listed(files)}."
+            f"{listed(files, 4)}."
         )
     return "\n".join(lines)
 
@@ -86,20 +90,52 @@ def evidence(cause: Cause) -> list[str]:
 
 
 def symptom(cause: Cause) -> str:
-    example = cause.example
-    return said(example.was if cause.kind == "fixed" else example.now)
+    return said(cause.explanation.failure) if cause.explanation else shown_by(cause.example)
 
 
-def said(outcome: Outcome) -> str:
-    if outcome.status == "wrong" or (outcome.recorded and outcome.detail):
-        return f"{outcome.comparison} {outcome.detail}"
-    if outcome.status == "pass" and not outcome.is_refusal:
-        return f"{outcome.comparison}: error {outcome.error:.1e} of {outcome.tolerance:.1e} allowed"
-    return outcome.detail + (f" (in {outcome.raised_in})" if outcome.raised_in else "")
+def circumstances(cause: Cause) -> str:
+    """Say whether it is silent, whom it hits, and what triggers it."""
+    manner = "silent" if is_silent(cause) else "raises" if is_harmful(cause.example) else ""
+    trigger = f"{'needs' if cause.is_shrunk else 'seen with'} {', '.join(cause.needs)}"
+    is_told = cause.blocking and not is_a_removal(cause)
+    return "; ".join(
+        filter(None, [manner * is_told, families(cause), trigger * (is_told and bool(cause.needs))])
+    )
+
+
+def blame(results: Results, cause: Cause) -> list[str]:
+    """Name the culprit if an experiment confirmed one, or else say how to go on."""
+    if not cause.blocking or cause.shown or is_a_removal(cause) or not results.scope:
+        return []
+    if not cause.explanation:
+        repro = ("repro", cause.after, "--good", cause.before)
+        return [f"To explain it: {command(results, cause, *repro)}"]
+    if culprit := cause.explanation.culprit:
+        return [f"Culprit: {culprit.function.name} in {culprit.function.file}; {culprit.evidence}."]
+    ends = ("--good", cause.before, "--bad", cause.after, "--repo", "CLONE")
+    return [
+        f"No culprit was confirmed. To find the commit: {command(results, cause, 'bisect', *ends)}"
+    ]
+
+
+def command(results: Results, cause: Cause, *words: str) -> str:
+    check = cause.example.check
+    family = [f"--family={parse_id(check).family}"] * (parse_id(check).family != NO_FAMILY)
+    usual = {"seed": 0, "device": "cpu", "dtype": "float32"}
+    chosen = {"seed": results.seed, "device": cause.device, "dtype": cause.dtype}
+    others = [f"--{name}={value}" for name, value in chosen.items() if value != usual[name]]
+    others += ["--profile=deep"] * (results.profile == "deep")
+    if words[0] == "repro":
+        others += ["--issue", cause.title, "-o", "reproducer.py"]
+    # Only the checkpoint's config counts for a tiny model.
+    own = [a.replace("--model=", "--config=") for a in results.arguments if "--prompts=" not in a]
+    return shlex.join(["tconform", *words, *family, "-k", check, *others, *own])
 
 
 def families(cause: Cause) -> str:
-    return listed(sorted({parse_id(check).family for check in cause.checks}), 9)
+    names = sorted({parse_id(check).family for check in cause.checks} - {NO_FAMILY})
+    names.sort(key=lambda name: name not in FAMILIES)
+    return listed(names, 4) if names else ""
 
 
 def status_counts(subject: SubjectResult) -> Counter[str]:

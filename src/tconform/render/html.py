@@ -8,7 +8,17 @@ import jinja2
 import msgspec
 
 from tconform.render import common, markdown
-from tconform.results.schema import SIGNATURE, CheckResult, Explanation, Results, SubjectResult
+from tconform.results.check_id import parse_id
+from tconform.results.harm import HEADINGS, harm_of, is_a_removal
+from tconform.results.schema import (
+    SIGNATURE,
+    Cause,
+    CheckResult,
+    Explanation,
+    Results,
+    SubjectResult,
+)
+from tconform.results.wording import said
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -24,6 +34,8 @@ def page(results: Results) -> str:
 
 def _data(results: Results) -> dict[str, Any]:
     checks = {check.id: check.family for subject in results.subjects for check in subject.checks}
+    rows = {check: row for row, check in enumerate(sorted(checks))}
+    places = {(s.name, s.device, s.dtype): place for place, s in enumerate(results.subjects)}
     # Neighbouring releases mostly have the same cell, so each distinct one is embedded once.
     cells: dict[tuple[Any, ...], int] = {}
     columns = []
@@ -32,44 +44,55 @@ def _data(results: Results) -> dict[str, Any]:
         columns.append(
             {
                 "label": subject.label,
-                "key": [subject.name, subject.device, subject.dtype],
                 "problem": subject.problem,
                 "environment": msgspec.to_builtins(subject.environment),
                 "arguments": _arguments(results, subject),
-                "cells": [own.get(check) for check in sorted(checks)],
+                "cells": [own.get(check) for check in rows],
             }
         )
     return {
-        "checks": sorted(checks.items()),
+        "checks": [(check, checks[check]) for check in rows],
         "cells": list(cells),
         "columns": columns,
-        "changes": [[c.check, c.after, c.device, c.dtype, c.kind] for c in results.changes],
         "causes": [
-            {
-                "step": cause.step,
-                "key": [cause.after, cause.device, cause.dtype],
-                "heading": common.heading(cause),
-                "title": cause.title,
-                "blocking": cause.blocking,
-                "accepted": cause.accepted,
-                "checks": cause.checks,
-                "families": common.families(cause),
-                "evidence": "\n".join(common.evidence(cause)),
-                "symptom": common.symptom(cause),
-                "explanation": _explanation(cause.explanation),
-            }
+            _cause(results, cause, rows) | {"column": places.get(_place(cause))}
             for cause in results.causes
         ],
         "bisections": [
             {
                 "title": bisected.title,
-                "lines": [markdown.headline(stage) for stage in bisected.stages],
+                "lines": [*map(markdown.headline, bisected.stages), bisected.problem],
                 "explanation": _explanation(bisected.explanation),
             }
             for bisected in results.bisections
         ],
-        "answer": results.answer and markdown.answer(results.answer),
+        "answer": results.answer and markdown.answer(results.answer).splitlines(),
         "issues": msgspec.to_builtins(results.issues),
+    }
+
+
+def _place(cause: Cause) -> tuple[str, str, str]:
+    return cause.after, cause.device, cause.dtype
+
+
+def _cause(results: Results, cause: Cause, rows: dict[str, int]) -> dict[str, Any]:
+    look = "removal" if is_a_removal(cause) else "regression"
+    return {
+        "step": cause.step,
+        "kind": cause.kind,
+        "look": look if cause.blocking else "fix" if cause.kind == "fixed" else "other",
+        "group": HEADINGS[harm_of(cause)],
+        "heading": common.heading(cause),
+        "title": cause.title,
+        "also": cause.also,
+        "circumstances": common.circumstances(cause),
+        "accepted": cause.accepted,
+        "examples": [(rows[c], cause.examples.get(c, "")[:200]) for c in cause.checks if c in rows],
+        "example": rows.get(cause.example.check),
+        "symptom": common.symptom(cause),
+        "evidence": "\n".join(common.evidence(cause)),
+        "blame": common.blame(results, cause),
+        "explanation": _explanation(cause.explanation),
     }
 
 
@@ -81,7 +104,7 @@ def _cell(check: CheckResult) -> tuple[str, str, tuple[str, ...]]:
     alike = [case for case in check.cases.values() if case.status == check.status]
     example = next(outcome for outcome in alike[0].outcomes if outcome.status == check.status)
     blame = f"Put down to: {check.blame}. " if check.blame else ""
-    line = f"{blame}{len(alike)} of {len(check.cases)} cases. The first: {common.said(example)}"
+    line = f"{blame}{len(alike)} of {len(check.cases)} cases. The first: {said(example)}"
     return check.status, common.printable(line), tuple(check.issues)
 
 
@@ -94,4 +117,9 @@ def _arguments(results: Results, subject: SubjectResult) -> str:
 def _explanation(explanation: Explanation | None) -> dict[str, Any] | None:
     if explanation is None:
         return None
-    return {**msgspec.to_builtins(explanation), "failure": common.said(explanation.failure)}
+    return {
+        **msgspec.to_builtins(explanation),
+        "failure": said(explanation.failure),
+        "family": parse_id(explanation.check).family,
+        "file": Path(common.reproducer_name(explanation)).name,
+    }

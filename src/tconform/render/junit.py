@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 from tconform.render import common
 from tconform.results.outcomes import FAILURES
 from tconform.results.schema import SIGNATURE, CheckResult, Results
+from tconform.results.wording import said
 
 COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -52,7 +53,7 @@ def _verdict(check: CheckResult, blocked: str | None, command: str) -> tuple[str
     if check.status == "pass":
         return None if blocked is None else ("failure", blocked)
     outcomes = (outcome for case in check.cases.values() for outcome in case.outcomes)
-    message = common.said(next(o for o in outcomes if o.status == check.status))
+    message = said(next(o for o in outcomes if o.status == check.status))
     if check.status == "error":
         return "error", message
     # A gate's tests fail only where the gate blocks.

@@ -7,7 +7,9 @@ from itertools import groupby
 from tconform.models.families import OTHER
 from tconform.render import common
 from tconform.results.check_id import CheckId, parse_id
+from tconform.results.harm import HEADINGS, harm_of
 from tconform.results.schema import SIGNATURE, Answer, Bisected, Cause, Explanation, Results, Stage
+from tconform.results.wording import said
 
 COMMENT_LIMIT = 60_000  # GitHub takes 65,536 characters in a comment
 MOST_DIFF_LINES = 60
@@ -20,11 +22,9 @@ def summary(results: Results) -> str:
     blocks += map(_text, results.verdict.splitlines())
     if results.answer:
         blocks.append(answer(results.answer))
-    for blocking in (True, False):  # so that a cut never takes a blocking change first
-        causes = [cause for cause in results.causes if cause.blocking == blocking]
-        for step, alike in groupby(causes, lambda cause: cause.step):
-            blocks.append(f"### {_text(step)}: {'blocking' if blocking else 'not blocking'}")
-            blocks += map(_cause, alike)
+    for harm, alike in groupby(results.causes, harm_of):  # so that a cut never takes the worst
+        blocks.append(f"### {HEADINGS[harm]}")
+        blocks += (_cause(results, cause) for cause in alike)
     rows = [["checks", *common.STATUSES], ["---"] * (1 + len(common.STATUSES))]
     rows += [
         [_text(s.label), *(str(common.status_counts(s)[x]) for x in common.STATUSES)]
@@ -124,17 +124,19 @@ def _grid(checks: list[CheckId]) -> str:
     return f"{common.counted(len(checks), 'check')}: {axes}."
 
 
-def _cause(cause: Cause) -> str:
-    extent = f"{common.counted(len(cause.checks), 'check')}; {common.families(cause)}"
-    line = f"- **{common.heading(cause)}**: {_text(cause.title)} ({_text(extent)})"
+def _cause(results: Results, cause: Cause) -> str:
+    about = "; ".join(filter(None, [common.heading(cause), common.circumstances(cause)]))
+    line = f"- {_text(cause.step)}: **{_text(cause.title)}** ({_text(about)})"
+    line += "".join(f"\n  - Also: {_text(title)}" for title in cause.also)
     if cause.accepted:
         line += f"\n  - Reason: {_text(cause.accepted)}"
     if cause.shown:
         return f"{line}\n\n{_fenced(chr(10).join(common.evidence(cause)))}"
     if cause.blocking:
         line += f"\n  - {code(cause.example.check)}: {code(common.symptom(cause))}"
-    if cause.explanation and cause.explanation.suspects:
-        line += f"\n  - First suspect: {code(cause.explanation.suspects[0].function.name)}"
+    for words in common.blame(results, cause) if cause.explanation else ():
+        lead, _, rest = words.partition(": ")
+        line += f"\n  - {lead}: {code(rest)}"
     return line
 
 
@@ -170,19 +172,15 @@ def _bisected(bisected: Bisected) -> str:
 def _explained(explanation: Explanation) -> list[str]:
     blocks = [
         "### The case",
-        _fenced(
-            f"{explanation.check}\n{explanation.words}\nResult: {common.said(explanation.failure)}"
-        ),
-        f"Leaves the reference in: {code(explanation.departure)}",
+        _fenced(f"{explanation.check}\n{explanation.words}\nResult: {said(explanation.failure)}"),
+        *filter(None, [_text(explanation.departure)]),
     ]
-    if explanation.suspects:
-        ranked = enumerate(explanation.suspects[:5], start=1)
-        lines = [
-            f"{n}. {code(s.function.name)} in {code(s.function.file)}: {s.evidence}"
-            for n, s in ranked
-        ]
-        diff = "\n".join(explanation.suspects[0].diff.splitlines()[:MOST_DIFF_LINES])
-        blocks += ["### Suspects", "\n".join(lines), _fenced(diff, "diff")]
+    if culprit := explanation.culprit:
+        place = f"{code(culprit.function.name)} in {code(culprit.function.file)}"
+        diff = "\n".join(culprit.diff.splitlines()[:MOST_DIFF_LINES])
+        blocks += ["### Culprit", f"{place}: {culprit.evidence}.", _fenced(diff, "diff")]
+    elif names := [code(suspect.function.name) for suspect in explanation.suspects[:5]]:
+        blocks.append(f"No culprit was confirmed. Changed functions that ran: {', '.join(names)}.")
     if explanation.reproducer:
         blocks += ["### Reproducer", _fenced(explanation.reproducer.rstrip(), "python")]
     return blocks

@@ -2,9 +2,9 @@
 
 import re
 
-from tconform.render.common import said
 from tconform.render.markdown import code
 from tconform.results.schema import SIGNATURE, Explanation, Results
+from tconform.results.wording import said
 
 
 def name_for(title: str) -> str:

@@ -68,7 +68,8 @@ def failure_name(outcome: Outcome) -> str:
 
 def symptom(outcome: Outcome) -> str:
     """Return the start of an exception's message, without the sizes that vary from case to case."""
-    return re.sub(r"\d+", "N", outcome.detail)[:60]
+    text = re.sub(r"(?<![A-Za-z\d])\d+(?!\w)", "N", outcome.detail)
+    return text if len(text) <= 80 else f"{text[:77]}..."
 
 
 def is_as_before(was: Outcome, now: Outcome) -> bool:

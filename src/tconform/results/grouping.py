@@ -1,16 +1,17 @@
 """Compare subjects' results, and group the differences by what brought them about."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, get_args
+from collections.abc import Callable, Iterator, Set
+from functools import cache
+from typing import Any
 
 from msgspec.structs import replace
 
 from tconform.results import ledger
 from tconform.results.blocking import Judge, Ruling, is_harmful
-from tconform.results.check_id import parse_id
 from tconform.results.diff import differences, failure_name
-from tconform.results.outcomes import Outcome, Status
+from tconform.results.harm import ranked
+from tconform.results.outcomes import Status
 from tconform.results.schema import (
     Cause,
     Change,
@@ -21,19 +22,28 @@ from tconform.results.schema import (
     Results,
     SubjectResult,
 )
+from tconform.results.uses import features_of, rare
+from tconform.results.wording import shown_by, title_of
 from tconform.support.errors import Unusable
 
 PLAIN = Judge()
 
 
-def compare_all(results: Results, judge: Judge = PLAIN) -> None:
+Traits = Callable[[str, int], Set[str]]  # of a case, by its check and its number
+
+
+def _unknown(_check: str, _number: int) -> Set[str]:
+    return frozenset()
+
+
+def compare_all(results: Results, judge: Judge = PLAIN, traits: Traits = _unknown) -> None:
     """Fill in the changes and causes, and the known issues that the results refer to."""
     results.changes, results.causes = [], []
     for before, after in neighbours(results.subjects):
-        changes, causes = compare(before, after, judge)
+        changes, causes = compare(before, after, judge, traits)
         results.changes += changes
         results.causes += causes
-    results.causes += _between_devices(results.subjects)
+    results.causes = ranked([*results.causes, *_between_devices(results.subjects)])
     name_issues(results)
 
 
@@ -69,7 +79,7 @@ def neighbours(subjects: list[SubjectResult]) -> Iterator[tuple[SubjectResult, S
 
 
 def compare(
-    before: SubjectResult, after: SubjectResult, judge: Judge = PLAIN
+    before: SubjectResult, after: SubjectResult, judge: Judge = PLAIN, traits: Traits = _unknown
 ) -> tuple[list[Change], list[Cause]]:
     by_check: dict[tuple[str, Kind], list[Ruling]] = defaultdict(list)
     by_cause: dict[tuple[Kind, Status, bool, str, bool, Ruling], list[Difference]] = defaultdict(
@@ -85,7 +95,7 @@ def compare(
             by_check[found.check, found.kind].append(ruling)
             issue = _issue(found, old, new)
             known = issue is not None and issue not in lasting
-            title = issue if issue and known else _title(found)
+            title = issue if issue and known else title_of(found)
             key = (found.kind, found.now.status, is_harmful(found), title, known, ruling)
             by_cause[key].append(found)
 
@@ -101,12 +111,27 @@ def compare(
         )
         for (check, kind), rulings in by_check.items()
     ]
+
+    @cache
+    def needs(check: str, number: int) -> list[str]:
+        return features_of(check, traits(check, number))
+
+    def simplest(found: list[Difference]) -> Difference:
+        def complexity(one: Difference) -> tuple[object, ...]:
+            own = needs(one.check, one.number)
+            return len(rare(own)), -min(one.now.error, 0.1), len(own)  # and glaring
+
+        return min(found, key=complexity)
+
     causes = [
         Cause(
             title=title,
             kind=kind,
             checks=list(dict.fromkeys(d.check for d in found)),
-            example=max(found, key=lambda d: min(d.now.error, 0.1)),  # the first that is glaring
+            example=(example := simplest(found)),
+            examples={d.check: shown_by(d) for d in reversed(found)}
+            | {example.check: shown_by(example)},
+            needs=needs(example.check, example.number),
             failures=sorted({failure_name(d.now) for d in found if harmful}),
             known=known,
             **ruling._asdict(),
@@ -114,8 +139,8 @@ def compare(
         )
         for (kind, _, harmful, title, known, ruling), found in by_cause.items()
     ]
-    causes.sort(key=lambda c: (not c.blocking, get_args(Kind).index(c.kind), -len(c.checks)))
-    return changes, _without_echoes(causes)
+    causes.sort(key=lambda cause: cause.kind != "regressed")
+    return changes, ranked(_without_echoes(causes))
 
 
 def _shared_checks(
@@ -133,7 +158,7 @@ def _shared_checks(
 
 
 def _without_echoes(causes: list[Cause]) -> list[Cause]:
-    """Fold into a regression what it did to comparisons that were failing already."""
+    """Fold into a regression what it did to comparisons that were failing or unsupported before."""
     kept: dict[object, Cause] = {}
     for cause in causes:
         fails_so = (
@@ -143,12 +168,12 @@ def _without_echoes(causes: list[Cause]) -> list[Cause]:
             cause.unconfirmed,
             cause.unused,
         )
-        regression = kept.get(("regressed", *fails_so)) if cause.kind == "changed" else None
+        is_an_echo = cause.kind == "changed" or (cause.kind == "added" and cause.blocking)
+        regression = kept.get(("regressed", *fails_so)) if is_an_echo else None
         if regression is None:
             kept[(cause.kind, *fails_so) if cause.kind == "regressed" else id(cause)] = cause
         elif cause.blocking or cause.accepted:
-            regression.checks += [check for check in cause.checks if check not in regression.checks]
-            regression.failures = sorted({*regression.failures, *cause.failures})
+            regression.absorb(cause)
     return list(kept.values())
 
 
@@ -156,28 +181,3 @@ def _issue(found: Difference, old: CheckResult, new: CheckResult) -> str | None:
     if found.kind == "fixed":
         return old.issue_of(found.number, found.was.comparison)
     return new.issue_of(found.number, found.now.comparison)
-
-
-def _title(found: Difference) -> str:
-    invariant = parse_id(found.check).invariant
-    match found.kind:
-        case "fixed":
-            return _failure(found.was, invariant)
-        case "added" if not is_harmful(found):
-            return found.was.named or found.was.detail
-        case "differs":
-            return f"other values in {invariant}"
-        case "drifted" if found.now.reason == "seeded":
-            return "same seed, other tokens"
-        case "drifted":
-            return f"larger errors in {invariant}"
-        case _:
-            return _failure(found.now, invariant)
-
-
-def _failure(outcome: Outcome, invariant: str) -> str:
-    if outcome.status == "crash" and outcome.raised_in:
-        return failure_name(outcome)
-    if outcome.status == "wrong":
-        return f"wrong results in {invariant}"
-    return outcome.detail

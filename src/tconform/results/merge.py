@@ -2,6 +2,7 @@
 
 from tconform.results.diff import differences
 from tconform.results.grouping import compare_all
+from tconform.results.harm import ranked
 from tconform.results.plugin_answer import answer, untested_of_a_plugin
 from tconform.results.schema import Cause, Results, Scope, SubjectResult
 from tconform.results.soundness import scope_of
@@ -34,22 +35,17 @@ def merged(runs: list[Results]) -> Results:
         standings = list(map(Standing.of, whole.subjects, whole.controls))
         versions = {subject.name: subject.version for subject in whole.subjects}
         whole.answer = answer(standings, versions, [], None, untested_of_a_plugin(whole.subjects))
-    explained = [cause for run in runs for cause in run.causes if cause.explanation]
     for cause in whole.causes:
-        cause.explanation = next((c.explanation for c in explained if _same(cause, c)), None)
+        if parts := ranked([c for run in runs for c in run.causes if _same(cause, c)]):
+            cause.needs, cause.is_shrunk = parts[0].needs, parts[0].is_shrunk
+            cause.explanation = next((c.explanation for c in parts if c.explanation), None)
+    whole.causes = ranked(whole.causes)
     return whole
 
 
 def _same(cause: Cause, other: Cause) -> bool:
-    alike = (cause.step, cause.kind, cause.example.now.status) == (
-        other.step,
-        other.kind,
-        other.example.now.status,
-    )
-    # Explaining renames a cause that it has merged with others.
-    return alike and (
-        cause.title == other.title or (not other.known and cause.example.check in other.checks)
-    )
+    alike = (cause.step, cause.example.now.status) == (other.step, other.example.now.status)
+    return alike and cause.kind == other.kind and cause.title in {other.title, *other.also}
 
 
 def inherited_problem(runs: list[Results]) -> str | None:

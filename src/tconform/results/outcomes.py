@@ -15,7 +15,7 @@ UNBOUNDED = 1e9  # stands for an infinite error, which JSON cannot hold
 Reason = Literal[
     "",
     # Why it is a crash:
-    "exception",
+    "exception",  # or why a call that has no known truth is unsupported
     "missing attribute",  # that the case itself asked for
     "device assert",  # which leaves its process unable to use the GPU again
     "died",

@@ -1,15 +1,16 @@
 """What a plug-in's failures on all releases have in common. The rest sets releases apart."""
 
 from collections import Counter
+from collections.abc import Set
 from dataclasses import dataclass
+from itertools import chain
 
 from tconform.results.standing import Finding, Standing
+from tconform.results.uses import features
 
 RIGHT = "right"
 UNDECIDED = "undecided, since no case passed"
-# A feature goes with failures if at least this share of its cases fail. Padding on the right, for
-# one, often does no harm.
-LEAST_SHARE = 0.25
+ENOUGH_PASSES = 10  # to say that a feature works on a release
 
 
 @dataclass(frozen=True)
@@ -49,37 +50,30 @@ def _is_excepted(finding: Finding, features: set[str]) -> bool:
 
 
 def _exceptions(standings: list[Standing]) -> dict[str, Finding]:
-    """Find few features that cover all failures of the releases on which it otherwise works."""
+    """Cover the failures of the releases on which it otherwise works."""
+    # These work on some release, so failing with them is a regression.
     spared = {
         feature
         for s in standings
-        for feature, count in Counter(f for case in s.passes for f in case).items()
-        if count >= 10 and not any(feature in finding.features for finding in s.findings)
-    }  # these work on some release, so failing with them is a regression
+        for feature, count in Counter(chain(*s.passes)).items()
+        if count >= ENOUGH_PASSES and not any(feature in f.features for f in s.findings)
+    }
+    working = [standing for standing in standings if works_without_features(standing)]
+    return cover([finding for s in working for finding in s.findings], spared)
 
-    def can_be_excepted(finding: Finding) -> bool:
-        return finding.failure.status == "inert" or bool(finding.features - spared)
 
-    working = [s for s in standings if s.passes and all(map(can_be_excepted, s.findings))]
-    findings = [f for s in working for f in s.findings if f.failure.status != "inert"]
-    # One case may fail many comparisons.
-    left = [*{(s.name, f.check, f.features): f for s in working for f in s.findings}.values()]
-    left = [finding for finding in left if finding.failure.status != "inert"]
-    passes, chosen = [case for standing in working for case in standing.passes], list[str]()
-    while failing := Counter(feature for f in left for feature in f.features - spared):
-        passing = Counter(feature for case in passes for feature in case)
-        # The further pass keeps a feature that failed once, by chance, from coming first.
-        shares = {f: count / (count + passing[f] + 1) for f, count in sorted(failing.items())}
-        if shares[best := max(shares, key=shares.__getitem__)] < LEAST_SHARE:
-            break
-        chosen.append(best)
+def works_without_features(standing: Standing) -> bool:
+    failures = (finding for finding in standing.findings if finding.failure.status != "inert")
+    return bool(standing.passes) and all(finding.features for finding in failures)
+
+
+def cover(findings: list[Finding], spared: Set[str] = frozenset()) -> dict[str, Finding]:
+    """Choose few features, of which each failure needs one. Each has its simplest failure."""
+    left, examples = [f for f in findings if f.failure.status != "inert"], {}
+    while counts := Counter(
+        name for needs in {f.features for f in left} for name in needs - spared
+    ):
+        best = max((name for name in features() if name in counts), key=counts.__getitem__)
+        examples[best] = min((f for f in left if best in f.features), key=lambda f: len(f.features))
         left = [finding for finding in left if best not in finding.features]
-        passes = [case for case in passes if best not in case]
-    examples = {}
-    for feature in reversed([*chosen]):
-        others = set(chosen) - {feature}
-        if own := [f for f in findings if feature in f.features and not f.features & others]:
-            examples[feature] = min(own, key=lambda finding: len(finding.features))
-        else:
-            chosen.remove(feature)
-    return dict(reversed(examples.items()))
+    return examples

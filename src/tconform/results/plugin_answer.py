@@ -6,7 +6,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from tconform.results.outcomes import STAND_IN
-from tconform.results.patterns import RIGHT, Patterns
+from tconform.results.patterns import RIGHT, Patterns, cover, works_without_features
 from tconform.results.schema import Answer, Span, SubjectResult
 from tconform.results.standing import Standing
 
@@ -50,10 +50,15 @@ def _span(alike: list[Standing], patterns: Patterns) -> Span:
         state += f", except with {', '.join(features)}"
     if any(map(patterns.unexcepted, alike)):
         state += ", but for what fails on every release"
+    cause = "; otherwise ".join(root.words for root in roots)
+    is_inert = any(root.failure.status == "inert" for root in roots)
+    if roots and not is_inert and all(map(works_without_features, alike)):
+        findings = [finding for standing in alike for finding in standing.findings]
+        cause = f"right, except with {', '.join(cover(findings))}; unlike other releases: {cause}"
     return Span(
         first=alike[0].name,
         last=alike[-1].name,
-        cause="; otherwise ".join(root.words for root in roots) or state,
+        cause=cause or state,
         fails=bool(roots),
         crashes_in=next((root.check for root in roots if root.failure.status == "crash"), None),
     )

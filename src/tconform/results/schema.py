@@ -140,6 +140,11 @@ class Explanation(Struct, kw_only=True):
     reproducer: str
     suspects: list[Suspect] = []
 
+    @property
+    def culprit(self) -> Suspect | None:
+        """Return the suspect that an experiment has confirmed, if any."""
+        return next((suspect for suspect in self.suspects if suspect.cures), None)
+
 
 class Cause(Between, kw_only=True):
     """Differences that have one reason, as far as can be told."""
@@ -150,6 +155,10 @@ class Cause(Between, kw_only=True):
     example: Difference
     blocking: bool
     failures: list[str] = []  # by the names that accept files use
+    examples: dict[str, str] = {}  # for each check, how one of its cases shows it
+    also: list[str] = []  # the titles of other symptoms that the same old code cures
+    needs: list[str] = []  # the features of its simplest case
+    is_shrunk: bool = False  # so that case cannot do without them
     known: bool = False  # the title is that of an issue in the ledger
     accepted: str | None = None  # the reason given in an accept file
     unconfirmed: bool = False  # a fresh process did not show it
@@ -157,6 +166,12 @@ class Cause(Between, kw_only=True):
     shown: list[str] = []  # for the user's own checkpoint: what it gave on each side
     remedy: str | None = None  # and the line that brought back the old behaviour
     explanation: Explanation | None = None
+
+    def absorb(self, other: "Cause") -> None:
+        self.checks = list(dict.fromkeys([*self.checks, *other.checks]))
+        self.examples = other.examples | self.examples
+        self.failures = sorted({*self.failures, *other.failures})
+        self.also += [other.title] * (other.title not in {self.title, *self.also})
 
 
 class Stage(Struct, kw_only=True):

@@ -19,6 +19,7 @@ class Feature(Struct, frozen=True, forbid_unknown_fields=True):
     check: str | None = None
     case: str | None = None
     implied: bool = False
+    ordinary: bool = False
 
 
 @cache
@@ -38,6 +39,10 @@ def features_of(check: str, traits: Set[str]) -> list[str]:
         if (feature.check and re.search(feature.check, _text_of(check)))
         or (feature.case and _expression(feature.case).among(traits))
     ]
+
+
+def rare(needs: Iterable[str]) -> list[str]:
+    return [name for name in needs if name in features() and not features()[name].ordinary]
 
 
 def _text_of(check: str) -> str:

@@ -44,6 +44,9 @@ class Cases:
     def nth(self, check: str, number: int) -> Drawn:
         return self.drawn(check, [number])[0]
 
+    def traits(self, check: str, number: int) -> frozenset[str]:
+        return self.nth(check, number).traits
+
     def _draw(self, listed: Listed, number: int) -> Drawn:
         from tconform.testing import loading, sampling  # imports torch
 

@@ -14,6 +14,8 @@ from tconform.results.schema import Function
 from tconform.running.catalog import Catalog
 from tconform.running.process import OUTPUT_LIMIT, Process, Subject
 from tconform.running.protocol import (
+    Attempt,
+    Attempted,
     Draft,
     Drafted,
     Ended,
@@ -92,16 +94,36 @@ class Worker:
             replies += [Ran(_crash(loss))] * (len(request.cases) - len(replies))
         return replies
 
-    def observe(self, check: str, case: str, comparison: str, excused: str = "") -> Observed:
+    def observe(
+        self,
+        check: str,
+        case: str,
+        comparison: str,
+        excused: str = "",
+        *,
+        is_own_truth: bool = False,
+    ) -> Observed:
         self._equip_for(self._checks[check])
         self.renew()
         try:
-            self._send(Observe(self._checks[check], case, comparison, excused))
+            self._send(Observe(self._checks[check], case, comparison, excused, is_own_truth))
             reply = self._receive(self._launch.limit_for(self._checks[check]))
         except _Lost as loss:
             return Observed(_crash(loss))
         assert isinstance(reply, Observed)
         if reply.result.poisoned:
+            self.close()
+        return reply
+
+    def attempt(self, script: str, check: Listed) -> Attempted:
+        self._equip_for(check)
+        try:
+            self._send(Attempt(script, limit := self._launch.limit_for(check)))
+            reply = self._receive(limit)
+        except _Lost as loss:
+            return Attempted(f"the process {loss.how}")
+        assert isinstance(reply, Attempted)
+        if self._launch.device != "cpu" and "device-side assert" in reply.failure:
             self.close()
         return reply
 

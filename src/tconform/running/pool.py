@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +23,7 @@ class Job:
     subject: Subject
     check: str
     numbers: list[int]
+    family: str | None = None  # if set, a worker must first import and probe this architecture
 
 
 class Pool:
@@ -77,7 +78,7 @@ class Pool:
                     with self.worker(job.subject) as worker:
                         while job:
                             finished.put((job, outcome := self._do(worker, job, cases)))
-                            job = board.next(job.subject, give_up=isinstance(outcome, Unusable))
+                            job = board.next(job, give_up=isinstance(outcome, Unusable))
             except BaseException as failure:  # noqa: BLE001 - raised again in the caller's thread
                 finished.put(failure)
             finished.put(None)
@@ -117,6 +118,7 @@ class _Board:
     def __init__(self, jobs: list[Job]):
         self._waiting: dict[Subject, deque[Job]] = {}
         self._workers = Counter[Subject]()
+        self._taken = defaultdict[Subject, set[str | None]](set)
         self._lock = threading.Lock()
         for job in jobs:
             self._waiting.setdefault(job.subject, deque()).append(job)
@@ -135,12 +137,20 @@ class _Board:
                         return jobs.popleft()
             return None
 
-    def next(self, subject: Subject, *, give_up: bool) -> Job | None:
+    def next(self, last: Job, *, give_up: bool) -> Job | None:
+        """Stay with an architecture while it has jobs, and leave others to those who have them."""
         with self._lock:
-            jobs = self._waiting[subject]
+            jobs, taken = self._waiting[last.subject], self._taken[last.subject]
             if give_up:
                 jobs.clear()
-            return jobs.popleft() if jobs else None
+            if not jobs:
+                return None
+            free = (
+                j for j in jobs if not j.family or j.family == last.family or j.family not in taken
+            )
+            jobs.remove(job := next(free, jobs[0]))
+            taken.add(job.family)
+            return job
 
     def clear(self) -> None:
         with self._lock:

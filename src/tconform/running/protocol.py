@@ -93,6 +93,20 @@ class Observe(Message, frozen=True):
     case: str
     comparison: str
     excused: str = ""  # the script takes an exception that says this for a refusal
+    is_own_truth: bool = False  # judge by the build's own plain pass, although there is a reference
+
+
+class Attempt(Message, frozen=True):
+    """Run a reproducer. Answered by Attempted."""
+
+    script: str
+    time_limit: int
+
+
+class Attempted(Message, frozen=True):
+    failure: str  # empty if it exits with 0
+    actual: str = ""  # as source, what its closing assertion was given first
+    weights: str = ""  # a digest of those of its models
 
 
 class Trace(Message, frozen=True):
@@ -180,5 +194,5 @@ class Ended(Message, frozen=True):
     exit_code: int  # negative for a signal
 
 
-Request = Run | Observe | Trace | ListFamilies | Draft | Examine | Renew
-Reply = Ready | Ran | Observed | Received | Families | Drafted | Examined | Ended
+Request = Run | Observe | Attempt | Trace | ListFamilies | Draft | Examine | Renew
+Reply = Ready | Ran | Observed | Attempted | Received | Families | Drafted | Examined | Ended

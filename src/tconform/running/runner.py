@@ -57,7 +57,8 @@ class Runner:
                     self._note(subject, check.id, stored)
                     yield Job(subject, check.id, list(stored))
                 if missing := missing - stored.keys():
-                    jobs.append(Job(subject, check.id, sorted(missing)))
+                    family = check.family if check.template else None
+                    jobs.append(Job(subject, check.id, sorted(missing), family))
 
         done, total = 0, sum(len(job.numbers) for job in jobs)
         with closing(self.pool.run(jobs, self.cases)) as finished:

@@ -19,6 +19,7 @@ class Record:
     dtype: torch.dtype
     tolerance: Tolerance
     is_candidate: bool = False  # so no later build will be held to its noise
+    is_own_truth: bool = False  # so that a reproducer can show the build contradicting itself
     script: Script | None = None  # kept only when a reproducer is wanted
     contrasts: dict[str, Contrast] = field(default_factory=dict)  # likewise
     outcomes: dict[str, Outcome] = field(default_factory=dict)

@@ -51,7 +51,7 @@ def assert_same_results(
             raise
         del statements[start:]
         raised = failure_name(ending) if ending.raised_in else ending.detail
-        record.add(Outcome(name, "unsupported", detail=f"it raises {raised}"))
+        record.add(Outcome(name, "unsupported", detail=f"it raises {raised}", reason="exception"))
         return
     record.add(Outcome(name, "pass", reason="set-up"))
     reason: Reason = ""

@@ -19,8 +19,6 @@ class ArchitectureModel(LiveModel):
     def lacks(self, feature: str) -> Unsupported | None:
         if reason := by_design(self.drawn.family).get(feature):
             return Unsupported(f"by design, {reason}")
-        if feature == "a readable cache":
-            return Unsupported("only the reference knows what a cache should hold")
         return super().lacks(feature)
 
     def inputs(self, prompt: Prompt, start: int = 0) -> dict[str, Any]:

@@ -27,6 +27,8 @@ def materialised(values: dict[str, Any]) -> dict[str, Any]:
                 return tuple(items)
             case {"by tuple": pairs}:
                 return {tuple(key): item for key, item in pairs}
+            case {"dict": entries}:
+                return materialised(entries)
             case {"float": name}:
                 return float(name)
         return deepcopy(value)  # the subject may change what it is given

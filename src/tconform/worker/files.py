@@ -47,6 +47,8 @@ class Files:
         )
         if options.get("source") in {"state_dict", "config object"}:
             arguments["config"] = call(models.config_from_file, self.config, into="config")
+            if dtype := options.get("config's dtype"):
+                arguments["config"].torch_dtype = dtype
         if options.get("source") == "config path":
             arguments["config"] = call(str, self.path / options.get("subfolder", ""), into="name")
         if options.get("source") == "state_dict":

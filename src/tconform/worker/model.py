@@ -60,6 +60,8 @@ class LiveModel:
 
     def lacks(self, feature: str) -> Unsupported | None:
         """Say why the model cannot do this, if it cannot. `weight X` asks for a stock name."""
+        if feature == "a readable cache" and not isinstance(self.truth, Reference):
+            return Unsupported("only the reference knows what a cache should hold")
         offered = feature.startswith("weight ") or self.probe.offers(feature)
         return None if offered else Lacked(feature)
 

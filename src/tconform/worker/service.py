@@ -18,6 +18,7 @@ from tconform.results.outcomes import CaseResult, Outcome
 from tconform.results.schema import Function
 from tconform.running.catalog import imported
 from tconform.running.protocol import (
+    Attempt,
     Draft,
     Drafted,
     Examine,
@@ -46,6 +47,7 @@ from tconform.worker import examining, reach, simulator
 from tconform.worker.drafting import draft
 from tconform.worker.features import PROBES, forget_answers, probe_of
 from tconform.worker.observing import activations, attention, functions, reproducer
+from tconform.worker.observing.attempt import attempt
 from tconform.worker.plugged.patches import Patches
 from tconform.worker.plugged.subject import PluggedSubject
 from tconform.worker.subject import LiveSubject
@@ -81,6 +83,11 @@ class Service:
                     yield from self._run_all(request)
             case Observe():
                 yield self._observe(request)
+            case Attempt():
+                signal.alarm(request.time_limit)
+                attempted = attempt(request.script)
+                signal.alarm(0)
+                yield attempted
             case Trace():
                 yield self._trace(request)
             case ListFamilies():
@@ -191,6 +198,7 @@ class Service:
     def _observe(self, request: Observe) -> Observed:
         record = self._record()
         record.script = script = Script()
+        record.is_own_truth = request.is_own_truth
         with activations.watched() as calls, functions.traced(Path(self.launch.package)) as lines:
             result = self._run(request.check, request.case, record)
         if (outcome := record.outcomes.get(request.comparison)) and outcome.status == "pass":

@@ -184,9 +184,12 @@ class LiveSubject:
         return call(models.build_model, config, seed=model.seed, **placement | gains, into="model")
 
     def _live(self, model: Model, make: Callable[[], Traced]) -> LiveModel:
-        if not isinstance(model, ModelSpec):
+        if not (isinstance(model, ModelSpec) or RECORD.get().is_own_truth):
             return LiveModel(model, make, probe_for(model), Reference(model))
         eager = self._placement(model) | {"attention": "eager"}
+        if not isinstance(model, ModelSpec):
+            plain = PlainPass(lambda: self._made(model, None, eager))
+            return LiveModel(model, make, probe_for(model), plain)
         make = functools.cache(make)
         # A loaded model is eager and makes plain passes only, so it need not be loaded twice.
         truth = PlainPass(make if model.weights else lambda: self._made(model, None, eager))

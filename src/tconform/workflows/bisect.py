@@ -67,13 +67,17 @@ def bisect(
         results, causes = _regressions(current, ends)
         results.bisections = [
             _follow(current, cause, new_bisection, good, bad)
-            for cause in (causes[:1] if options.selection else causes)
+            for cause in ([_most_widespread(causes)] if options.selection else causes)
         ]
     results.verdict = " ".join(
         dict.fromkeys(markdown.headline(b.stages[-1]) for b in results.bisections if b.stages)
     )
     results.problem = next(filter(None, (b.problem for b in results.bisections)), None)
     return results
+
+
+def _most_widespread(causes: list[Cause]) -> Cause:
+    return max(causes, key=lambda cause: (cause.kind == "regressed", len(cause.checks)))
 
 
 def _follow(
@@ -117,7 +121,7 @@ def _regressions(current: Session, ends: list[Subject]) -> tuple[Results, list[C
         current.runner.complete(current.with_controls(ends), profile)
         current.runner.retry_deaths(ends)
         results = current.results("bisect", ends)
-        compare_all(results, Judge(uses=options.uses))
+        compare_all(results, Judge(uses=options.uses), current.runner.cases.traits)
         causes = [cause for cause in results.causes if cause.blocking]
         if any(cause.kind == "regressed" for cause in causes):
             break

@@ -158,7 +158,7 @@ def findings(session: Session, contest: Contest) -> Results:
     results.scope = session.scope(results.subjects[len(contest.pairs) :])
     results.scope.unchecked = contest.unchecked
     confirmed = {(s.device, s.dtype, c) for (s, c), holds in contest.confirmed.items() if holds}
-    compare_all(results, judge := replace(contest.judge, confirmed=confirmed))
+    compare_all(results, judge := replace(contest.judge, confirmed=confirmed), runner.cases.traits)
     set_apart(results, runner, subjects, judge)
     session.explain(results, subjects)
     return results

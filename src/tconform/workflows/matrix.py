@@ -11,6 +11,7 @@ from tconform.results.soundness import not_compared, trouble, why_nothing_is_pro
 from tconform.support.errors import Unusable
 from tconform.support.files import digest
 from tconform.workflows.plugin_edges import add_answer
+from tconform.workflows.plugin_needs import Needs
 from tconform.workflows.session import Session
 from tconform.workflows.unused import set_apart
 from tconform.workflows.upgrade import Upgrade
@@ -41,13 +42,15 @@ def matrix(
     results = session.results("matrix", subjects)
     if shard:
         results.shards, results.sharded_checks = ([shard[0]], shard[1]), selected
-    compare_all(results, judge)
+    compare_all(results, judge, runner.cases.traits)
     set_apart(results, runner, subjects, judge)
     session.explain(results, subjects)
     results = upgrade.added_to(results) if upgrade else results
+    if session.options.plugin:
+        (needs := Needs(runner)).settle(subjects, results)
     if session.options.plugin and not shard:
         are_releases = all(isinstance(spec, specs.Release) for spec in parsed)
-        add_answer(session, results, subjects, are_releases=are_releases)
+        add_answer(session, results, subjects, needs, are_releases=are_releases)
     return concluded(results)
 
 

@@ -15,6 +15,7 @@ from tconform.results.soundness import trouble
 from tconform.results.standing import Standing
 from tconform.running.process import Subject
 from tconform.workflows import project
+from tconform.workflows.plugin_needs import Needs
 from tconform.workflows.search import Judged, first_turn
 from tconform.workflows.session import Session
 from tconform.workflows.trace import arguments_of
@@ -25,6 +26,7 @@ class Findings:
     """What is known of the plug-in on each build that has run all selected checks."""
 
     current: Session
+    needs: Needs
     standings: dict[str, Standing] = field(default_factory=dict)
     subjects: dict[str, Subject] = field(default_factory=dict)
     results: list[SubjectResult] = field(default_factory=list)
@@ -46,7 +48,8 @@ class Findings:
         subjects = current.subjects(current.builds([Release(Version(name)) for name in releases]))
         current.runner.complete(current.with_controls(subjects))
         current.runner.retry_deaths(current.with_controls(subjects))
-        self.add(subjects, current.results("matrix", subjects))
+        self.needs.settle(subjects, results := current.results("matrix", subjects))
+        self.add(subjects, results)
 
     def narrow_edges(self) -> None:
         """Run the releases on both sides of each edge, until each edge lies between neighbours."""
@@ -79,7 +82,7 @@ class Findings:
             checks=[c for c in self.current.runner.checks if c.id in checks],
             results={},
         )
-        few = Findings(replace(self.current, runner=runner))
+        few = Findings(replace(self.current, runner=runner), self.needs)
 
         def probe(position: int) -> Judged:
             few.run([name := line[position]])
@@ -115,9 +118,9 @@ class Findings:
 
 
 def add_answer(
-    current: Session, results: Results, subjects: list[Subject], *, are_releases: bool
+    current: Session, results: Results, subjects: list[Subject], needs: Needs, *, are_releases: bool
 ) -> None:
-    findings = Findings(current)
+    findings = Findings(current, needs)
     findings.add(subjects, results)
     if not findings.standings:
         return

@@ -35,7 +35,8 @@ def reproduce(session: Session, bad_text: str, good_text: str | None, title: str
         explanation = investigation.explain()
     if not explanation.reproducer:
         raise Unusable(
-            f"{found.check} kills its process; pass --good SPEC to write the script from"
+            f"no script could be written that fails as {found.check} does; if that kills its "
+            "process, pass --good SPEC"
         )
     return explanation
 
@@ -67,11 +68,7 @@ def _failure(results: Results, title: str) -> Difference | None:
     """Pick a failure: one that the good build lacks, or else one that the ledger does not know."""
     if len(results.subjects) > 1:
         compare_all(results)
-        causes = (
-            c
-            for c in results.causes
-            if c.kind in {"regressed", "differs"} and title.lower() in c.title.lower()
-        )
+        causes = (c for c in results.causes if c.blocking and title.lower() in c.title.lower())
         return next((cause.example for cause in causes), None)
     failures = [
         (check.issue_of(number, outcome.comparison) or "", check.id, number, outcome)

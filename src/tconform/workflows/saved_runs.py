@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from tconform.results import schema
 from tconform.results.grouping import compare, name_issues
+from tconform.results.harm import ranked
 from tconform.results.merge import inherited_problem, merged
 from tconform.results.schema import Results, SubjectResult
 from tconform.results.soundness import not_compared, scope_of
@@ -39,6 +40,7 @@ def diff(first: Path, second: Path) -> Results:
         both.changes += changes
         both.causes += causes
     both.issues = earlier.issues | later.issues
+    both.causes = ranked(both.causes)
     name_issues(both)
     if earlier.scope and later.scope:
         both.scope = scope_of(both.subjects, later.scope.selection or earlier.scope.selection)

@@ -1,13 +1,14 @@
 """What the workflows that run checks share: builds, subjects, workers and their results."""
 
 import os
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from importlib import import_module
-from itertools import groupby, product
+from itertools import chain, product
 from threading import Thread
 
 from tconform.builds.build import Build, prepare, with_extras
@@ -20,6 +21,7 @@ from tconform.models import own_config
 from tconform.models.families import FAMILIES, USUAL, expanded
 from tconform.results import blame
 from tconform.results.check_id import parse_id
+from tconform.results.harm import ranked
 from tconform.results.schema import Cause, Results, Scope, SubjectResult
 from tconform.results.soundness import scope_of
 from tconform.running.blueprints import Drafter
@@ -37,6 +39,7 @@ from tconform.workflows.checkpoint import Checkpoint, checkpoint_for
 from tconform.workflows.options import RunOptions
 
 MOST_JOBS = 16
+MOST_EXPLAINED = 5  # of a run's causes; `tconform repro` explains any other
 USED_AS = {"continuous batching": "batching", "Trainer": "trainer"}
 # These build and rework models in ways that a plug-in has no part in.
 STOCK_ONLY = {"batching", "calls", "heads", "life", "loading", "trainer"}
@@ -163,17 +166,20 @@ class Session:
         if not self.options.explains:
             return
         named = {(s.build.name, s.device, s.dtype): s for s in subjects}
-        steps = [list(causes) for _, causes in groupby(results.causes, lambda cause: cause.step)]
+        steps = defaultdict(list)
+        for cause in results.causes:
+            steps[cause.step].append(cause)
+        worst = Counter(c.step for c in ranked(results.causes)[:MOST_EXPLAINED] if c.blocking)
 
         def explain_step(causes: list[Cause]) -> list[Cause]:
             if not any(cause.blocking for cause in causes):
                 return causes
             step = causes[0]
             good, bad = (named[name, step.device, step.dtype] for name in (step.before, step.after))
-            return explained(causes, self.runner, good, bad)
+            return explained(causes, self.runner, good, bad, worst[step.step])
 
         with ThreadPoolExecutor(self.runner.pool.size) as pool:
-            results.causes = [cause for causes in pool.map(explain_step, steps) for cause in causes]
+            results.causes = ranked([*chain(*pool.map(explain_step, steps.values()))])
 
 
 @contextmanager

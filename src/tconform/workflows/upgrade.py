@@ -23,6 +23,7 @@ from tconform.results.behaviour import (
 )
 from tconform.results.blocking import Judge
 from tconform.results.check_id import NO_FAMILY, CheckId, as_part
+from tconform.results.harm import ranked
 from tconform.results.outcomes import CaseResult, Outcome, Recorded
 from tconform.results.schema import Cause, Change, CheckResult, Difference, Results
 from tconform.running.collect import subject_result
@@ -180,7 +181,7 @@ class Upgrade:
     def added_to(self, results: Results) -> Results:
         """Put the checkpoint's checks beside the tiny models', and its findings before theirs."""
         causes = [self._cause(*found) for found in self.findings]
-        results.causes[:0] = causes
+        results.causes = ranked([*reversed(causes), *results.causes])
         results.changes[:0] = [
             Change(
                 check=check,

@@ -60,8 +60,9 @@ class PluggedModel(LiveModel):
             return Declined(f"the plug-in's step() has no {feature}")
         if feature == "a readable cache":
             return Declined("what the cache holds, since a plug-in is judged by its outputs")
-        if feature == "generate" and self._has("kept"):
-            return Declined("generate, under which kept() cannot be asked")
+        is_other_cache = feature.endswith(" cache") and feature != "default cache"
+        if self._has("kept") and (feature == "generate" or is_other_cache):
+            return Declined("generate and other caches, for which kept() is not asked")
         if feature == "saving":
             return Declined("a plug-in's model need not load again without the plug-in")
         if feature == "generate" and "generate" in declined:
@@ -191,7 +192,7 @@ class PluggedSubject(LiveSubject):
 
     def build(self, model: Model, config: Traced | None = None) -> LiveModel:
         if config is not None:
-            raise Declined("a plug-in loads from a checkpoint, not from a config")
+            raise Declined("models that are built from a config")
         self.prepare(model)
         if isinstance(model, Description):
             return self.load(model, self.write_checkpoint(model, config_for(model)))
@@ -206,7 +207,7 @@ class PluggedSubject(LiveSubject):
     def load(self, model: Model, folder: Traced, **overrides: Any) -> LiveModel:
         reach = getattr(self.case, "reach", 0)
         if overrides:
-            raise Declined("a plug-in's load() takes no config options")
+            raise Declined("config options that are given at loading")
         if self.policy and reach > self.policy.budget and not self._expects_eviction:
             raise Declined("past the plug-in's budget, where the eviction check takes over")
         # Nothing says that a patched model can be copied, resized or called in other spellings.

@@ -218,6 +218,7 @@ def handling_outputs(model: Any, ids: Any, with_labels: bool = False, by: str = 
     }
     twin, first = ways[by](), next(iter(output))
     facts = {"fields": [*twin, type(twin).__name__], "values": joined(twin.to_tuple())}
+    facts["types"] = [type(value).__name__ for value in vars(twin).values()]
     setattr(twin, first, ids)
     twin["hidden_states"], twin.attentions = (ids,), (ids,)
     return facts | {"after setting": [twin[0] is ids, len(twin.hidden_states), *twin]}

@@ -25,13 +25,16 @@ def processed(name: str, ids: Any, kind: str, vocab: int, **arguments: Any) -> d
         scores[..., 2::3] = -torch.inf
     elif kind == "one left":
         scores[:, 0, :-1] = -torch.inf
+    elif kind == "tied":
+        scores = torch.full_like(scores, -torch.inf).index_fill(2, torch.arange(4), 0)
     elif kind == "not finite" and "InfNan" in name:
         scores[:, 0, :3] = torch.tensor([torch.inf, -torch.inf, torch.nan])
     scores = scores.to(ids.device, torch.float64 if kind == "wide" else torch.float32)
     given = scores.clone()
     steps = [torch.as_tensor(processor(ids[:, : n + 1], step)) for n, step in enumerate(given)]
     return {
-        "results": joined(steps),
+        # Nothing says which of several tied tokens stay.
+        "results": joined([step.sort().values for step in steps] if kind == "tied" else steps),
         "their shape and type": [list(steps[-1].shape), steps[-1].dtype],
         "the given scores are as they were": torch.allclose(given, scores, 0, 0, equal_nan=True),
     }
