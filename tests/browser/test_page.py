@@ -1,36 +1,19 @@
-"""index.html in a real browser: the Chromium on PATH."""
-
-import shutil
+"""index.html of made-up results, in a real browser: the Chromium on PATH."""
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from sample_results import sample
 
 from tconform.render import html
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    assert chromium, "these tests need chromium on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
 @pytest.fixture
-def open_report(browser, tmp_path):
-    page, problems = browser.new_page(), []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("request", lambda request: request.url.startswith("file:") or problems.append(request))
-
-    def visit(results, fragment=""):
+def open_report(visit, tmp_path):
+    def opened(results, fragment=""):
         (tmp_path / "index.html").write_text(html.page(results), encoding="utf-8")
-        page.goto((tmp_path / "index.html").as_uri() + fragment)
-        return page
+        return visit(tmp_path / "index.html", fragment)
 
-    yield visit
-    assert problems == []
-    assert page.title() == "tconform matrix"
+    return opened
 
 
 def test_a_cell_opens_by_keyboard_and_shows_its_finding(open_report):
@@ -55,7 +38,7 @@ def test_a_cell_opens_by_keyboard_and_shows_its_finding(open_report):
 
 def test_a_link_keeps_the_filter(open_report):
     page = open_report(sample(2))
-    page.get_by_label("Family").select_option("llama")
+    page.get_by_label("Family", exact=True).select_option("llama")
     expect(page.locator("#grid tbody tr")).to_have_count(4)
     page.get_by_label("Changed only").check()
     page.reload()
@@ -72,6 +55,24 @@ def test_dark_and_light_differ(open_report):
 
 def test_a_large_grid_is_drawn_only_when_unfolded(open_report):
     page = open_report(sample(140, checks=300))
-    expect(page.locator("td")).to_have_count(0)
+    expect(page.locator("#grid td")).to_have_count(0)
     page.locator("#grid summary").first.click()
     expect(page.locator("#grid td[tabindex]")).to_have_count(140 * 150)
+
+
+def test_an_unknown_value_in_the_address_is_reported(open_report):
+    page = open_report(sample(2), "#family=lama&toString=1&kind=regressed")
+    expect(page.get_by_role("alert")).to_contain_text("no family=lama and no toString=1")
+    expect(page.get_by_label("Kind of change")).to_have_value("regressed")
+
+
+def test_a_focused_cell_is_not_hidden_by_the_headers(open_report):
+    page = open_report(sample(30, checks=200), "#suite=cache")
+    page.locator("#grid tr:last-child td:last-child").last.focus()
+    for key in ["ArrowUp"] * 60 + ["ArrowLeft"] * 25:
+        page.keyboard.press(key)
+    is_on_top = """cell => {
+        const box = cell.getBoundingClientRect();
+        return document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2) === cell;
+    }"""
+    assert page.locator("td:focus").evaluate(is_on_top)

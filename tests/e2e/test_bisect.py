@@ -4,6 +4,9 @@ import uuid
 
 import pytest
 
+from tconform.builds.git import Repository
+from tconform.support.errors import Unusable
+
 SCRIPT = """
 import torch
 from transformers.models.llama.modeling_llama import rotate_half
@@ -158,3 +161,14 @@ def test_a_blobless_clone_gains_nothing(tconform, git, tmp_path):
 
 def files_in(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_a_shallow_clone_is_told_so(git, tmp_path):
+    git(tmp_path, "init", "--quiet", "full")
+    for tag in ("old", "new"):
+        git(tmp_path / "full", "commit", "--allow-empty", "--message", tag)
+        git(tmp_path / "full", "tag", tag)
+    git(tmp_path, "clone", "--quiet", "--depth=1", (tmp_path / "full").as_uri(), "shallow")
+    git(tmp_path / "shallow", "fetch", "--quiet", "--depth=1", "origin", "tag", "old")
+    with pytest.raises(Unusable, match="git fetch --unshallow"):
+        Repository(tmp_path / "shallow").merge_base("old", "new")

@@ -11,7 +11,8 @@ from tconform.builds.index import Index
 from tconform.builds.overlays import release_folder
 from tconform.models.families import EVERY, OTHERS
 from tconform.render import markdown
-from tconform.results import ledger
+from tconform.results import ledger, wording
+from tconform.results.check_id import parse_id
 from tconform.results.outcomes import CaseResult, Outcome
 from tconform.running.cases import Cases
 from tconform.running.catalog import Catalog
@@ -98,3 +99,8 @@ def test_a_sample_of_planted_faults_is_caught(tmp_path):
     ]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert f"of {len(SAMPLE)} faults, quick caught {len(SAMPLE)}" in done.stdout, done.stderr
+
+
+def test_every_invariant_has_words_for_its_failure():
+    checks = Catalog().select(None, [*EVERY, *OTHERS], all_own=False, with_tokenizers=True)
+    assert {parse_id(check.id).invariant for check in checks} <= wording.tables()["broken"].keys()

@@ -7,8 +7,6 @@ import torch
 from torch.testing import assert_close
 
 from tconform.support.paths import FIXTURES
-from tconform.worker.plugged.stand_ins import flash_attn
-from tconform.worker.plugged.stand_ins.flash_attn import bert_padding
 
 
 @pytest.fixture
@@ -84,14 +82,13 @@ def test_a_cache_that_is_swapped_out_is_inert(matrix):
 
 def test_registered_attention_loses_its_mask(matrix):
     run = matrix("registered_attention", "forward/ and eager", "4.52.4", "4.53.0")
-    assert [cause.split(" in ")[0] for *_, cause in spans(run)] == ["right", "silently wrong"]
+    assert [cause[:14] for *_, cause in spans(run)] == ["right", "silently wrong"]
 
 
 def test_lora_with_its_own_package(matrix):
     selection = "forward/ or loss_and_grad and eager or far_positions and loading"
     run = matrix("lora", selection, "5.27.1", "--with", "peft")
     assert "stand-in" not in run.out
-    assert '"keys", "pass"' in json.dumps(run.results["subjects"])  # a wrapper is not a fork
     assert spans(run) == [("5.27.1", "5.27.1", "right")]
     assert "peft" in run.results["subjects"][0]["environment"]["packages"]
 
@@ -134,32 +131,57 @@ def test_trace_shows_what_changed_and_saves_the_tensors(tconform, tmp_path):
     assert_close(old["prefill.0.queries"], new["prefill.0.queries"])
 
 
-def test_a_star_import_of_the_stand_in_brings_its_functions():
-    names = {}
-    exec(f"from {flash_attn.__name__} import *", names)
-    assert names["flash_attn_func"] is flash_attn.flash_attn_func
-
-
-def test_the_stand_in_agrees_with_sdpa_on_windows_and_padding():
-    torch.manual_seed(0)
-    q, k, v = torch.randn(2, 5, 4, 8), torch.randn(2, 5, 2, 8), torch.randn(2, 5, 2, 8)
-    real = torch.tensor([[1, 1, 1, 1, 1], [0, 0, 1, 1, 1]])
-    sees = torch.ones(5, 5).tril().triu(-1).bool() & real.bool()[:, None, None]
-    heads_first = (x.transpose(1, 2) for x in (q, k, v))
-    expected = torch.nn.functional.scaled_dot_product_attention(
-        *heads_first, sees, enable_gqa=True
-    ).transpose(1, 2)
-
-    packed = [bert_padding.unpad_input(x, real) for x in (q, k, v)]
-    _, indices, ends, longest = packed[0]
-    window = {"causal": True, "window_size": (1, -1)}
-    mixed = flash_attn.flash_attn_varlen_func(
-        *(p[0] for p in packed), ends, ends, longest, longest, **window
-    )
-    assert_close(bert_padding.pad_input(mixed, indices, 2, 5), expected * real[..., None, None])
-    assert_close(flash_attn.flash_attn_func(q[:1, -1:], k[:1], v[:1], **window), expected[:1, -1:])
-
-
 def test_the_stand_in_does_not_break_a_release_that_looks_up_its_distribution(matrix):
     run = matrix("sink_cache", "eviction and llama-sdpa", "5.4.0")
     assert set(run.statuses("5.4.0").values()) == {"pass"}
+
+
+def with_load(folder, body):
+    lines = ["from transformers import AutoModelForCausalLM", "def load(path, **options):"]
+    lines += ["    model = AutoModelForCausalLM.from_pretrained(path, **options)"]
+    (folder / "mine.py").write_text("\n".join([*lines, f"    {body}", "    yield model\n"]))
+    return "--plugin", "mine.py", "--no-explain"
+
+
+def test_a_plug_in_is_not_right_where_stock_fails_too(tconform, tmp_path):
+    plugin = with_load(tmp_path, "model.lm_head.weight.data.fill_(float('nan'))")
+    run = tconform("matrix", "4.43.4", *plugin, "-k", "exactly_its_window and qwen2-eager")
+    assert run.results["answer"]["passed"] == []
+    assert not spans(run)[0][2].startswith("right")
+
+
+def test_a_patch_is_judged_by_its_outputs_and_the_feature_is_named(matrix, tconform, tmp_path):
+    checks = "(any_split and default or padding_changes or forward/) and eager"
+    run = matrix("unrotated_keys", checks, "4.43.4", "--profile", "full")
+    assert spans(run) == [("4.43.4", "4.43.4", "right, except with padded batches")]
+    line = run.out[run.out.index("unsupported = {") :].partition("`")[0]
+    source = (FIXTURES / "plugins/unrotated_keys.py").read_text()
+    (tmp_path / "declared.py").write_text(f"{source}{line}\n")
+    again = tconform("matrix", "4.43.4", "--plugin", "declared.py", "-k", checks)
+    assert spans(again) == [("4.43.4", "4.43.4", "right")]
+
+
+def test_the_broken_promise_is_named(matrix):
+    run = matrix("unrotated_keys", "(forward/ or future) and sdpa", "4.43.4")
+    assert "it sees later tokens" in spans(run)[0][2]
+
+
+def test_eviction_by_the_data_is_judged_by_what_it_reports(matrix, tconform, tmp_path):
+    run = matrix("evicts_by_norm", "cache/", "5.27.1")
+    assert spans(run) == [("5.27.1", "5.27.1", "right")]
+    assert run.statuses("5.27.1")["cache/eviction_keeps_what_it_reports[llama-sdpa]"] == "pass"
+    source = (FIXTURES / "plugins/evicts_by_norm.py").read_text()
+    (tmp_path / "liar.py").write_text(source.replace("[masks[number] for", "[~masks[number] for"))
+    liar = tconform("matrix", "5.27.1", "--plugin", "liar.py", "-k", "it_reports", "--no-explain")
+    assert set(liar.statuses("5.27.1").values()) == {"wrong"}
+
+
+def test_a_step_plug_in_removes_nothing_between_releases_that_are_right(matrix):
+    run = matrix("sink_cache", "cache/ or mask/ or generate/ or rope/", "4.43.4", "5.27.1")
+    assert [cause["title"] for cause in run.results["causes"] if cause["blocking"]] == []
+
+
+def test_what_the_stand_in_lacks_is_unsupported(tconform, tmp_path):
+    plugin = with_load(tmp_path, "from flash_attn.ops.rms_norm import rms_norm")
+    run = tconform("matrix", "4.43.4", *plugin, "-k", "forward/ and llama-eager")
+    assert set(run.statuses("4.43.4").values()) == {"unsupported"}

@@ -1,6 +1,7 @@
 """Which releases of transformers exist."""
 
 import logging
+import os
 import re
 import time
 from dataclasses import dataclass
@@ -87,8 +88,13 @@ class Index:
         """Ask pip, which reaches an index in every way that installers do. uv lists no versions."""
         question = ("index", "versions", "transformers", "--pre", "--ignore-requires-python", "-vv")
         command = (*PIP, *question, "--only-binary=:all:", "--retries=1", "--timeout=15")
+        # pip's further sources are none of uv's, so what they hold could not be installed.
+        alone = {"PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": "", "PIP_EXTRA_INDEX_URL": ""}
+        alone["PIP_CERT"] = os.environ.get("SSL_CERT_FILE") or os.environ.get("PIP_CERT", "")
         try:
-            answer = run_tool("list the releases", *command, environment=self.for_pip).decode()
+            answer = run_tool(
+                "list the releases", *command, environment=alone | self.for_pip
+            ).decode()
         except Unusable:
             return {}
         (available,) = re.findall(r"^Available versions: (.*)", answer, re.MULTILINE)

@@ -55,6 +55,8 @@ def script_matrix(
     passes = (
         f"{script} passes on {len(results.answer.passed)} of the {len(ran)} builds that ran it."
     )
+    swapped = {s for subject in results.subjects for s in subject.environment.substitutions}
+    passes += "".join(f"\nRan with {substitution}." for substitution in sorted(swapped))
     results.verdict = presentable(
         f"Proves nothing: {results.problem}" if results.problem else passes
     )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import random
 from typing import Any
 
 import torch
@@ -54,7 +55,8 @@ def managed(model: Any, requests: Any, settings: Any, config: Any, by_id: bool) 
     waiting, ages = dict(enumerate(requests)), dict[int, int]()
     answers: list[list[Any]] = [[] for _ in requests]
     streams: dict[str, list[Any]] = {}
-    turns, clock = itertools.count(), [0]
+    # Asking by id turns the queue of results. Asking in a fixed order could stay one step behind.
+    turns, clock = random.Random(0), [0]
 
     def add(number: int) -> None:
         if request := waiting.pop(number, None):
@@ -92,7 +94,7 @@ def managed(model: Any, requests: Any, settings: Any, config: Any, by_id: bool) 
                         999  # one request wakes the manager, and its first pass adds the rest
                     )
                     add(min(waiting.copy(), default=-1))
-                asked = f"{next(turns) % len(requests)}_" if by_id else None
+                asked = f"{turns.randrange(len(requests))}_" if by_id else None
                 if output := manager.get_result(asked, timeout=0.05):
                     if by_id and output.request_id != asked:
                         raise AssertionError(f"asked for {asked}, and got {output.request_id}")

@@ -1,0 +1,55 @@
+"""From a plug-in's failures on each release to the answer for its owner."""
+
+from msgspec.structs import replace
+
+from tconform.results.blame import own_failures
+from tconform.results.outcomes import ENDING, CaseResult, Outcome
+from tconform.results.plugin_answer import answer
+from tconform.results.schema import CheckResult
+from tconform.results.standing import Finding, Standing
+
+CHECK = "cache/any_split_equals_one_pass[llama-eager-default]"
+PLAIN = [frozenset()]
+
+
+def crash(message, place=""):
+    return Outcome(ENDING, "crash", detail=message, raised_in=place, named=message.split(":")[0])
+
+
+def answered(*standings):
+    return answer(list(standings), {s.name: s.name for s in standings}, [], None, [])
+
+
+def test_only_the_same_error_is_on_every_release():
+    old, new = (
+        Standing(name, [Finding(CHECK, crash(message))], PLAIN)
+        for name, message in [("1", "KeyError: 'layer'"), ("2", "TypeError: no cache_position")]
+    )
+    assert answered(old, new).everywhere == []
+    assert answered(old, Standing("2", old.findings, PLAIN)).everywhere == [
+        "crashes: KeyError: 'layer'"
+    ]
+
+
+def test_a_feature_that_works_on_one_release_is_no_exception():
+    padded = frozenset({"padded batches"})
+    works = Standing("1", [], [padded] * 10)
+    fails = Standing("2", [Finding(CHECK, crash("KeyError: 1"), padded)], PLAIN)
+    found = answered(works, fails)
+    assert (found.exceptions, found.passed, found.spans[1].fails) == ({}, ["1"], True)
+
+
+def test_a_release_on_which_nothing_passed_is_undecided():
+    found = answered(Standing("1", [], []))
+    assert (found.passed, found.spans[0].cause.split(",")[0]) == ([], "undecided")
+
+
+def test_another_exception_of_the_same_type_is_the_plug_ins_own():
+    def check(ending):
+        cases = {0: CaseResult([], ending)}
+        return CheckResult(id=CHECK, family="llama", status="crash", cases=cases, digests={})
+
+    stock = crash("TypeError: sequence_bias is no dict", "logits_process.py:check")
+    own = crash("TypeError: got 'padding_mask'", "modeling_llama.py:forward")
+    assert list(own_failures(check(own), check(stock))) == [(0, own)]
+    assert list(own_failures(check(replace(stock, raised_in="fork.py:f")), check(stock))) == []
