@@ -69,7 +69,7 @@ class Index:
 
     def _listed(self) -> dict[str, bool]:
         file = cache.cache_folder("index") / self.key
-        saved = cache.load(file, dict[str, bool])
+        saved = cache.load(file, dict[str, bool], marks_use=False)  # its time says how fresh it is
         if saved and time.time() - file.stat().st_mtime <= FRESH_SECONDS:
             return saved
         if listing := self._fetched():

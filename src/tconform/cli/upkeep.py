@@ -1,11 +1,9 @@
 """The commands that run no check: checks, init, wheelhouse and cache."""
 
 import json
-import os
 import shlex
 import shutil
 from argparse import Namespace
-from pathlib import Path
 
 from rich.filesize import decimal
 
@@ -17,27 +15,11 @@ from tconform.models.families import OTHER, USUAL, expanded
 from tconform.render import markdown, terminal
 from tconform.results import uses
 from tconform.running.catalog import Catalog
+from tconform.support import cache_limit
 from tconform.support.cache import cache_folder
+from tconform.support.cache_limit import DOWNLOADED, REMADE_OFFLINE
 from tconform.support.errors import Unusable
 from tconform.support.paths import FIXTURES
-
-REMADE_OFFLINE = {
-    "results": "outcomes of cases",
-    "explanations": "shrunk cases, reproducers and suspects",
-    "cases": "drawn cases",
-    "blueprints": "tiny configs of the architectures that have no reference",
-    "trees": "snapshots of source trees and commits",
-    "blobs": "the files of those snapshots",
-    "bytecode": "compiled modules",
-    "wheels": "unpacked local wheels",
-}
-DOWNLOADED = {
-    "releases": "releases of transformers",
-    "dependencies": "their dependencies, and packages from --with",
-    "downloads": "the wheels of both, unpacked",
-    "remotes": "fetched commits",
-    "index": "the list of releases",
-}
 
 
 def checks(arguments: Namespace) -> int:
@@ -87,18 +69,14 @@ def wheelhouse(arguments: Namespace) -> int:
 def cache(arguments: Namespace) -> int:
     parts = REMADE_OFFLINE | DOWNLOADED
     if arguments.action == "prune":
-        for name in parts if arguments.all else REMADE_OFFLINE:
-            shutil.rmtree(cache_folder(name))
-    terminal.say(str(cache_folder("index").parent))
+        with cache_limit.alone() as is_alone:
+            if not is_alone:
+                raise Unusable("another run is using the cache; prune it when that has ended")
+            for name in parts if arguments.all else REMADE_OFFLINE:
+                shutil.rmtree(cache_folder(name))
+    terminal.say(f"{cache_folder('index').parent}, kept under {cache_limit.limit() / 2**30:g} GiB")
     counted: set[int] = set()
     for name, holds in parts.items():
-        terminal.say(f"  {name:<14}{decimal(_size(cache_folder(name), counted)):>10}  {holds}")
+        size = cache_limit.size_of(cache_folder(name), counted)
+        terminal.say(f"  {name:<14}{decimal(size):>10}  {holds}")
     return 0
-
-
-def _size(folder: Path, counted: set[int]) -> int:
-    """Add up the files, each hard-linked one only once."""
-    files = (os.lstat(f"{parent}/{name}") for parent, _, names in os.walk(folder) for name in names)
-    sizes = {file.st_ino: file.st_size for file in files if file.st_ino not in counted}
-    counted.update(sizes)
-    return sum(sizes.values())

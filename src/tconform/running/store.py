@@ -16,6 +16,8 @@ class Store(Generic[T]):
     def __init__(self, folder: str | None, seed: int, kind: type[T]):
         """With no folder nothing is kept, and nor is it for a check that has no key."""
         self._folder = cache.cache_folder(folder) if folder else None
+        if self._folder:
+            self._folder.touch()  # what was used longest ago is dropped first
         self._seed, self._kind = seed, dict[int, kind]  # type: ignore[valid-type]
 
     def get(self, check: Listed) -> dict[int, T]:

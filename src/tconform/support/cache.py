@@ -46,12 +46,14 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
-def load_bytes(file: Path) -> bytes | None:
+def load_bytes(file: Path, *, marks_use: bool = True) -> bytes | None:
     """Return what `save_bytes` saved under this name, or None if it is missing or damaged."""
     try:
         sealed = file.read_bytes()
     except FileNotFoundError:
         return None
+    if marks_use:
+        os.utime(file)  # what was used longest ago is dropped first
     data = sealed[_SEAL_SIZE:]
     return data if sealed[:_SEAL_SIZE] == _seal(file, data) else None
 
@@ -63,8 +65,8 @@ def save_bytes(file: Path, data: bytes) -> None:
         raise Unusable(f"{file} could not be written: {problem.strerror}") from None
 
 
-def load(file: Path, kind: type[T]) -> T | None:
-    return from_json(data, kind) if (data := load_bytes(file)) else None
+def load(file: Path, kind: type[T], *, marks_use: bool = True) -> T | None:
+    return from_json(data, kind) if (data := load_bytes(file, marks_use=marks_use)) else None
 
 
 def save(file: Path, value: object) -> None:

@@ -11,6 +11,7 @@ from tconform.builds.index import Index
 from tconform.running import fork_servers
 from tconform.running.host import require_torch
 from tconform.running.process import Subject
+from tconform.support import cache_limit
 from tconform.support.paths import SUITES
 
 
@@ -24,6 +25,7 @@ def conformance(text: str, index: Index, pytest_arguments: Sequence[str]) -> int
     return run_beside(text, index, str(pytest_main.origin), *arguments)
 
 
+@cache_limit.in_use()
 def run_beside(text: str, index: Index, script: str, *arguments: str) -> int:
     require_torch()
     launch = Subject(prepare(specs.parse_one(text, index), index)).launch(0)

@@ -32,6 +32,7 @@ from tconform.running.host import gpu, require_torch
 from tconform.running.pool import Pool
 from tconform.running.process import Subject
 from tconform.running.runner import Progress, Runner
+from tconform.support import cache_limit
 from tconform.support.errors import Unusable, presentable
 from tconform.support.profiles import WITH_ACCELERATE
 from tconform.workflows import project
@@ -207,7 +208,7 @@ def open_session(
     index = Index(options.wheelhouse and options.wheelhouse.absolute())
     most_jobs = card.most_jobs if "cuda" in devices and (card := gpu()) else MOST_JOBS
     jobs = options.jobs or min(len(os.sched_getaffinity(0)), MOST_JOBS, most_jobs)
-    with closing(Pool(catalog, jobs, options.time_limit)) as pool:
+    with cache_limit.in_use(), closing(Pool(catalog, jobs, options.time_limit)) as pool:
         runner = Runner(
             pool, Cases(catalog, options.seed), [], options.profile, options.fresh, progress
         )
