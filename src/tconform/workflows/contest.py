@@ -98,25 +98,29 @@ class Contest:
             and not any(map(entry.names, left_out))
         ]
 
-    def run(self, *, fail_fast: bool) -> None:
+    def run(self, *, fail_fast: bool, simulates: bool = False) -> None:
+        """If it `simulates`, the cases that reach the change go on to the simulated device."""
         # Most faults show in the first cases of some check, so look at all of those first.
         for profile in dict.fromkeys(["quick", self.runner.profile] if fail_fast else [None]):
-            while self._run_until_alarmed(profile, fail_fast=fail_fast):
-                self._confirm_all()
-                if self.blocks:
-                    self.stopped_early = True
-                    return
+            self._run_all(profile, fail_fast=fail_fast)
+            if simulates and not self.stopped_early and self._add_simulated():
+                self._run_all(profile, fail_fast=fail_fast)
+            if self.stopped_early:
+                return
         self._confirm_all()
 
-    def run_simulated(self, *, fail_fast: bool) -> None:
-        """Go on to the simulated device, with those cases that reach the change."""
+    def _run_all(self, profile: str | None, *, fail_fast: bool) -> None:
+        while not self.stopped_early and self._run_until_alarmed(profile, fail_fast=fail_fast):
+            self._confirm_all()
+            self.stopped_early = self.blocks
+
+    def _add_simulated(self) -> bool:
         if cases := cases_that_reach_the_change(self.runner, self.pairs[0][1]):
             baseline, candidate = (replace(side, device=SIMULATED) for side in self.pairs[0])
-            self.runner.few |= dict.fromkeys(
-                [baseline, candidate, baseline.control, candidate.control], cases
-            )
-            self.pairs.append((baseline, candidate))
-            self.run(fail_fast=fail_fast)
+            sides = [baseline, candidate, baseline.control, candidate.control]
+            self.runner.few |= dict.fromkeys(sides, cases)
+            self.pairs += [(baseline, candidate)] * ((baseline, candidate) not in self.pairs)
+        return bool(cases)
 
     def unaccepted(self, baseline: Subject, candidate: Subject, check: str) -> list[Difference]:
         return self._blocking(self._differences(baseline, candidate, check))

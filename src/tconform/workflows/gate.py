@@ -138,10 +138,8 @@ def run_contest(
     contest = Contest(session.runner, list(pairs), Judge(accepted, uses=session.options.uses))
     # Whether a finding needs an unused feature is known only once it has been shrunk.
     fail_fast = fail_fast and not session.options.uses
-    contest.run(fail_fast=fail_fast)
     has_only_a_cpu = all(device == "cpu" for device, _ in session.settings)
-    if has_only_a_cpu and not (session.options.devices or contest.stopped_early):
-        contest.run_simulated(fail_fast=fail_fast)
+    contest.run(fail_fast=fail_fast, simulates=has_only_a_cpu and not session.options.devices)
     return contest
 
 
