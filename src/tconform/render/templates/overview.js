@@ -1,4 +1,4 @@
-// Families against builds. Those that were hit hardest come first, and those with no change last.
+// Families against builds. Those that were hit hardest come first.
 
 const ROWS_A_BLOCK = 10; // with few builds, several blocks stand side by side
 const FEW_BUILDS = 10;
@@ -37,7 +37,10 @@ function showOverview(causes, rows) {
   const weight = (family) => allColumns.reduce((sum, column) =>
     sum + ({ regression: 1e4, removal: 100, fix: 1 }[worstLook(at(family, column))] ?? 0), 0);
   const weights = new Map([...failing.keys()].map((family) => [family, weight(family)]));
-  const families = [...weights.keys()].sort().sort((one, other) => weights.get(other) - weights.get(one));
+  const all = [...weights.keys()].sort().sort((one, other) => weights.get(other) - weights.get(one));
+  const isChanged = (family) => allColumns.some((column) => at(family, column).length);
+  const families = all.length > ROWS_A_BLOCK && data.columns.length > 1 ? all.filter(isChanged) : all;
+  const rest = all.length - families.length;
 
   const size = data.columns.length > FEW_BUILDS ? families.length : ROWS_A_BLOCK;
   const tables = [];
@@ -49,7 +52,9 @@ function showOverview(causes, rows) {
     tables.push(make("table", {}, make("thead", {}, make("tr", {}, make("td", {}), head)), make("tbody", {}, body)));
   }
   const key = data.columns.length > 1 ? make("dl", {}, legend(LOOKS)) : make("p", { class: "quiet" }, "Each number counts a family's failing checks.");
-  filled(byId("overview"), families.length && [make("div", { class: "scrolls", tabindex: 0 }, tables), key]);
+  filled(byId("overview"),
+    families.length && [make("div", { class: "scrolls", tabindex: 0 }, tables), key],
+    rest && make("p", { class: "quiet" }, `Nothing changed in ${rest} of the ${all.length} families.`));
 }
 
 const shortened = (label) => (label.length > 20 ? `…${label.slice(-19)}` : label);
