@@ -28,6 +28,24 @@ def test_a_script_or_a_test_gives_ranges_and_its_exception(tconform, tmp_path, s
     assert cause == "fails: ImportError: cannot import name 'OffloadedCache' from 'transformers'"
 
 
+@pytest.mark.parametrize(
+    ("file", "source"),
+    [
+        ("tests/conftest.py", "import nothing"),
+        (
+            "tests/test_it.py",
+            "def test_it():\n    import nothing\nif __name__ == '__main__':\n    pass",
+        ),
+        ("trains.py", "class Module:\n    def test_step(self): ...\nimport nothing"),
+    ],
+)
+def test_no_layout_hides_a_failure(tconform, tmp_path, file, source):
+    (tmp_path / "tests").mkdir()
+    (tmp_path / file).write_text(source)
+    run = tconform("matrix", "4.43.4", "--script", file.removesuffix("/conftest.py"))
+    assert spans(run)[0][2] == "fails: ModuleNotFoundError: No module named 'nothing'"
+
+
 def test_tests_that_all_skip_prove_nothing(tconform, tmp_path):
     (tmp_path / "test_mine.py").write_text("import pytest\ndef test_it():\n    pytest.skip()\n")
     run = tconform("matrix", "4.43.4", "--script", "test_mine.py")

@@ -9,7 +9,7 @@ from tconform.results.schema import CheckResult
 from tconform.results.standing import Finding, Standing
 
 CHECK = "cache/any_split_equals_one_pass[llama-eager-default]"
-PLAIN = [frozenset()]
+PLAIN = {("forward/logits_equal_the_reference[llama-eager]", 0)}
 
 
 def crash(message, place=""):
@@ -31,16 +31,16 @@ def test_only_the_same_error_is_on_every_release():
     ]
 
 
-def test_a_feature_that_works_on_one_release_is_no_exception():
+def test_a_case_that_passes_on_one_release_is_no_exception():
     padded = frozenset({"padded batches"})
-    works = Standing("1", [], [padded] * 10)
+    works = Standing("1", [], {(CHECK, 0)})
     fails = Standing("2", [Finding(CHECK, crash("KeyError: 1"), padded)], PLAIN)
     found = answered(works, fails)
     assert (found.exceptions, found.passed, found.spans[1].fails) == ({}, ["1"], True)
 
 
 def test_a_release_on_which_nothing_passed_is_undecided():
-    found = answered(Standing("1", [], []))
+    found = answered(Standing("1", [], set()))
     assert (found.passed, found.spans[0].cause.split(",")[0]) == ([], "undecided")
 
 
@@ -53,3 +53,9 @@ def test_another_exception_of_the_same_type_is_the_plug_ins_own():
     own = crash("TypeError: got 'padding_mask'", "modeling_llama.py:forward")
     assert list(own_failures(check(own), check(stock))) == [(0, own)]
     assert list(own_failures(check(replace(stock, raised_in="fork.py:f")), check(stock))) == []
+
+
+def test_what_fails_on_every_release_is_not_right():
+    findings = [Finding(CHECK, Outcome("logits", "wrong", 1.0))]
+    (span,) = answered(Standing("1", findings, PLAIN), Standing("2", findings, PLAIN)).spans
+    assert (span.fails, span.cause.startswith("silently wrong")) == (True, True)

@@ -37,7 +37,7 @@ def prepare(spec: Spec, index: Index) -> Build:
     match spec:
         case Installed():
             files = _of_package(trees.listing_of(trees.package_files(spec.package)))
-            needs = overlays.declared_requirements(spec.package.parent) or []
+            needs = overlays.as_installed(spec.package.parent)
             identity = (spec.name, _version(spec.package), spec.package)
             return Build(*identity, (), digest(files), files, requirements=needs)
         case Release():

@@ -72,14 +72,17 @@ class Index:
         saved = cache.load(file, dict[str, bool], marks_use=False)  # its time says how fresh it is
         if saved and time.time() - file.stat().st_mtime <= FRESH_SECONDS:
             return saved
-        if listing := self._fetched():
+        try:
+            listing = self._fetched()
+        except Unusable as problem:
+            if not saved:
+                raise Unusable(
+                    f"the package index{f' at {self.url}' if self.url else ''} is out of reach; "
+                    f"check the network, or pass --wheelhouse DIR. pip {problem}"
+                ) from None
+        else:
             cache.save(file, listing)
             return listing
-        if not saved:
-            raise Unusable(
-                f"the package index{f' at {self.url}' if self.url else ''} is out of reach or "
-                "lists no transformers; check the network, or pass --wheelhouse DIR"
-            )
         day = time.strftime("%Y-%m-%d", time.localtime(file.stat().st_mtime))
         logging.warning("the package index is out of reach; using its list of %s", day)
         return saved
@@ -91,12 +94,7 @@ class Index:
         # pip's further sources are none of uv's, so what they hold could not be installed.
         alone = {"PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": "", "PIP_EXTRA_INDEX_URL": ""}
         alone["PIP_CERT"] = os.environ.get("SSL_CERT_FILE") or os.environ.get("PIP_CERT", "")
-        try:
-            answer = run_tool(
-                "list the releases", *command, environment=alone | self.for_pip
-            ).decode()
-        except Unusable:
-            return {}
+        answer = run_tool("list the releases", *command, environment=alone | self.for_pip).decode()
         (available,) = re.findall(r"^Available versions: (.*)", answer, re.MULTILINE)
         yanked = re.findall(r"link: yanked .*?/transformers-([^-/]+)-\S+\.whl", answer)
         return dict.fromkeys(yanked, True) | dict.fromkeys(available.split(", "), False)

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from platformdirs import site_config_path, user_config_path
 
+from tconform.support.errors import Unusable
 from tconform.support.files import read_toml
 
 
@@ -28,7 +29,10 @@ def _candidates() -> Iterator[str | None]:
         for index in settings.get("index", []):
             yield _with_login(index["url"], index.get("name", "")) if index.get("default") else None
     pip = configparser.RawConfigParser()
-    pip.read(_pip_files(), encoding="utf-8-sig")
+    try:
+        pip.read(_pip_files(), encoding="utf-8-sig")
+    except (configparser.Error, UnicodeError) as problem:
+        raise Unusable(f"pip.conf cannot be read: {str(problem).splitlines()[0]}") from None
     for section in ("install", "global"):
         yield pip.get(section, "index-url", fallback=pip.get(section, "index_url", fallback=None))
 

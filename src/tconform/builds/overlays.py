@@ -162,6 +162,13 @@ def declared_requirements(folder: Path) -> list[str] | None:
     return without_extras(found.requires or []) if found else None
 
 
+def as_installed(folder: Path) -> list[str]:
+    """Pin what the transformers in this folder requires to the versions that are beside it."""
+    names = (Requirement(text).name for text in declared_requirements(folder) or [])
+    found = (next(iter(distributions(name=name)), None) for name in names)
+    return [f"{one.name}=={one.version}" for one in found if one]
+
+
 def without_extras(requirements: list[str]) -> list[str]:
     parsed = map(Requirement, requirements)
     return [str(wanted) for wanted in parsed if "extra" not in str(wanted.marker)]

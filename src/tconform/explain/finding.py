@@ -76,7 +76,7 @@ class Investigation:
         # A build that was wrong already, or lacked the feature, need not pass the script.
         witness = self.good if found.was.status in {"pass", "crash"} else None
         listed = self.cases.catalog.checks[found.check]
-        script = reproducer(scripts, listed, self.bad, witness, may_hang=failure.is_hang)
+        script = reproducer(scripts, listed, self.bad, witness, failure)
         return Explanation(
             check=found.check,
             case=as_json(case),
@@ -163,13 +163,16 @@ class Investigation:
         return ranked
 
     def _heading(self, failure: Outcome, witness: Worker | None) -> str:
-        build = self.bad.subject.build.name
-        what = broken_promise(self.found.check) if failure.status == "wrong" else ""
-        lines = [f"transformers {build} {what}." if what else f"On {build}: {said(failure)}"]
+        subject = self.bad.subject
+        build, whose = subject.build.name, "the plug-in" if subject.plugin else "it"
+        what = f"{whose} {broken_promise(self.found.check)}."
+        lines = [f"On transformers {build}: {what if failure.status == 'wrong' else said(failure)}"]
         more = ", and accelerate" * (self._check.needs in WITH_ACCELERATE)
-        more += ", and a GPU or else tconform" * (self.bad.subject.device == SIMULATED)
-        other = f", and 0 on {witness.subject.build.name}" if witness else ""
-        lines.append(f"This needs only torch and transformers{more}. It exits 1 on {build}{other}.")
+        more += ", and a GPU or else tconform" * (subject.device == SIMULATED)
+        more += ", and the plug-in" * bool(subject.plugin)
+        passes = f", and passed on {witness.subject.build.name}" if witness else ""
+        ran = "It was not run." if failure.is_hang else f"It failed on {build}{passes}."
+        lines.append(f"This needs only torch and transformers{more}. {ran}")
         wrapped = (part for line in lines for part in textwrap.wrap(line, 96))
         comments = "".join(f"# {_printable(part)}\n" for part in wrapped)
         return f"# {SIGNATURE}, from {self.found.check}\n{comments}"

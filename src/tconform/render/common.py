@@ -35,7 +35,8 @@ def verdict(headline: str, results: Results) -> str:
         return f"Proves nothing: {results.problem}"
     if not (scope := results.scope):
         return headline
-    devices = " and ".join(DEVICE_NAMES.get(device, device) for device in scope.devices)
+    whole = [device for device in scope.devices if not (device == SIMULATED and scope.sample)]
+    devices = " and ".join(DEVICE_NAMES.get(device, device) for device in whole)
     settings = f"on {devices} in {listed(scope.dtypes)}"
     parts = [f"{counted(scope.checks, 'check')} at profile {results.profile}"]
     parts += [f"only those that -k {scope.selection!r} selects"] * bool(scope.selection)
@@ -49,6 +50,9 @@ def verdict(headline: str, results: Results) -> str:
     lines = [headline, *filter(None, [scope.model])]
     if scope.checks or not scope.model:
         lines.append(f"Covers {families} {settings}: {'; '.join(parts)}.")
+    if scope.sample and SIMULATED in scope.devices:
+        dtype = ", in one dtype" * bool(scope.dtypes[1:])
+        lines.append(f"Also ran {counted(scope.sample, 'case')} on a simulated device{dtype}.")
     if scope.uses:
         lines.append(f"Blocks only for greedy decoding and for {', '.join(scope.uses)}.")
     if swapped := sorted({s for side in results.subjects for s in side.environment.substitutions}):

@@ -1,6 +1,7 @@
 """Write a run's reports, touching no file that tconform did not write."""
 
 import os
+from itertools import count
 from pathlib import Path
 
 import msgspec
@@ -12,7 +13,6 @@ from tconform.support.errors import Unusable
 from tconform.support.files import write_whole
 
 NAMES = ("results.json", "index.html", "summary.md", "junit.xml")
-ENTRIES = "accept-entries.toml"
 
 
 def check_writable(folder: Path) -> None:
@@ -61,19 +61,23 @@ def write(results: Results, folder: Path) -> None:
         if name in NAMES or not (folder / name).exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             write_whole(folder / name, content)
-    if results.command == "gate":
-        _write_entries(
-            [accept.entry_text(c) for c in results.causes if c.blocking], folder / ENTRIES
-        )
+    if results.command == "gate" and (body := _entries(results)):
+        write_whole(entries_file(folder), _heading(body) + b"\n" + body)
 
 
-def _write_entries(entries: list[str], file: Path) -> None:
+def entries_file(folder: Path) -> Path:
     """The first line holds a mark of the rest, so that a file that was edited is left alone."""
+    for number in count(1):
+        file = folder / f"accept-entries{f'-{number}' * (number > 1)}.toml"
+        first, _, rest = (file.read_bytes() if file.exists() else _heading(b"")).partition(b"\n")
+        if first == _heading(rest):
+            break
+    return file
 
-    def heading(body: bytes) -> bytes:
-        return f"# {SIGNATURE} ({common.content_mark(body)})".encode()
 
-    first, _, rest = (file.read_bytes() if file.exists() else heading(b"")).partition(b"\n")
-    if entries and first == heading(rest):
-        body = "\n".join(entries).encode()
-        write_whole(file, heading(body) + b"\n" + body)
+def _entries(results: Results) -> bytes:
+    return "\n".join(accept.entry_text(c) for c in results.causes if c.blocking).encode()
+
+
+def _heading(body: bytes) -> bytes:
+    return f"# {SIGNATURE} ({common.content_mark(body)})".encode()

@@ -9,7 +9,7 @@ import msgspec
 
 from tconform.render import common, markdown
 from tconform.results.check_id import parse_id
-from tconform.results.harm import HEADINGS, harm_of, is_a_removal
+from tconform.results.harm import group_of, is_a_removal
 from tconform.results.schema import (
     SIGNATURE,
     Cause,
@@ -81,7 +81,7 @@ def _cause(results: Results, cause: Cause, rows: dict[str, int]) -> dict[str, An
         "step": cause.step,
         "kind": cause.kind,
         "look": look if cause.blocking else "fix" if cause.kind == "fixed" else "other",
-        "group": HEADINGS[harm_of(cause)],
+        "group": group_of(cause),
         "heading": common.heading(cause),
         "title": cause.title,
         "also": cause.also,

@@ -7,7 +7,7 @@ from itertools import groupby
 from tconform.models.families import OTHER
 from tconform.render import common
 from tconform.results.check_id import CheckId, parse_id
-from tconform.results.harm import HEADINGS, harm_of
+from tconform.results.harm import group_of
 from tconform.results.schema import SIGNATURE, Answer, Bisected, Cause, Explanation, Results, Stage
 from tconform.results.wording import said
 
@@ -22,8 +22,8 @@ def summary(results: Results) -> str:
     blocks += map(_text, results.verdict.splitlines())
     if results.answer:
         blocks.append(answer(results.answer))
-    for harm, alike in groupby(results.causes, harm_of):  # so that a cut never takes the worst
-        blocks.append(f"### {HEADINGS[harm]}")
+    for group, alike in groupby(results.causes, group_of):  # so that a cut never takes the worst
+        blocks.append(f"### {group}")
         blocks += (_cause(results, cause) for cause in alike)
     rows = [["checks", *common.STATUSES], ["---"] * (1 + len(common.STATUSES))]
     rows += [

@@ -7,9 +7,9 @@ from itertools import groupby
 from pathlib import Path
 
 from tconform.render import common, markdown
-from tconform.render.folder import ENTRIES
+from tconform.render.folder import entries_file
 from tconform.results import accept
-from tconform.results.harm import HEADINGS, Harm, harm_of
+from tconform.results.harm import Harm, group_of, harm_of
 from tconform.results.schema import Cause, Explanation, Results, SubjectResult
 from tconform.results.wording import said
 
@@ -26,7 +26,10 @@ def screen(results: Results, out: Path) -> list[Line]:
     ending: list[Line] = [("", None), *_plain(_pointers(results, out))]
     ending += [(line, "bold") for line in results.verdict.splitlines()]
     if results.answer:
-        ending += _plain(["", *markdown.answer(results.answer).splitlines()])
+        answer = markdown.answer(results.answer).splitlines()
+        if len(ending) + len(answer) >= MOST_LINES:
+            answer = [line for line in answer if not line.startswith(" ")]
+        ending += _plain(["", *answer])
     warnings = _plain([*map(_cut, _warnings(results.subjects))][:4])
     room = MOST_LINES - len(ending) - len(warnings)
     # A plug-in's answer says what its findings would, and says it better.
@@ -70,16 +73,19 @@ def _cut(line: str) -> str:
 def _pointers(results: Results, out: Path) -> list[str]:
     place = "" if out == Path("reports/latest") else f" {shlex.quote(str(out))}"
     lines = [f"Report: {out / 'index.html'}"]
-    lines += [f"To see a finding in full: tconform show NUMBER{place}"] * bool(results.causes)
+    lines += [f"To see a finding in full: tconform show NUMBER{place}"] * bool(
+        results.causes and not results.answer
+    )
     if results.command == "gate" and any(cause.blocking for cause in results.causes):
-        lines.append(f"To accept intended changes, copy their entries from {out / ENTRIES}.")
+        file = entries_file(out)
+        lines.append(f"To accept intended changes, copy their entries from {file}.")
     return lines
 
 
 def _findings(results: Results, out: Path, room: int) -> list[Line]:
     numbered = list(enumerate(results.causes, start=1))
     blocking = [(number, cause) for number, cause in numbered if cause.blocking]
-    groups = {harm: [*found] for harm, found in groupby(blocking, lambda f: harm_of(f[1]))}
+    groups = {name: [*found] for name, found in groupby(blocking, lambda f: group_of(f[1]))}
     has_steps = len({cause.step for cause in results.causes}) > 1
     quiet = _quiet([cause for cause in results.causes if not cause.blocking])
     room -= len(quiet) + 2 * len(groups)  # a heading, and a line for those that are left out
@@ -89,14 +95,14 @@ def _findings(results: Results, out: Path, room: int) -> list[Line]:
     detailed = {n for n, cause in blocking[:MOST_DETAILED] if cause.shown or len(blocking) < 12}
     room -= sum(len(_details(results, c, out, is_brief=True)) for n, c in blocking if n in detailed)
     for most in (3, 12, MOST_LINES):
-        for harm, found in groups.items():
-            more = max(0, min(min(most, len(found)) - shares[harm], room))
-            shares[harm], room = shares[harm] + more, room - more
+        for name, found in groups.items():
+            more = max(0, min(min(most, len(found)) - shares[name], room))
+            shares[name], room = shares[name] + more, room - more
 
     lines: list[Line] = []
-    for harm, found in groups.items():
-        lines.append((f"{HEADINGS[harm]}:", COLOURS.get(harm, "bold")))
-        for number, cause in found[: shares[harm]]:
+    for name, found in groups.items():
+        lines.append((f"{name}:", COLOURS.get(harm_of(found[0][1]), "bold")))
+        for number, cause in found[: shares[name]]:
             step = f"{cause.step}  " * (has_steps or cause.device != "cpu")
             about = (
                 f" [{about}]" if (about := common.circumstances(cause)) and not cause.shown else ""
@@ -104,7 +110,7 @@ def _findings(results: Results, out: Path, room: int) -> list[Line]:
             lines.append((_cut(f"{number:3}  {step}{cause.title}{about}"), None))
             details = _details(results, cause, out, is_brief=True) if number in detailed else []
             lines += _plain([f"       {line}" for line in details])
-        if rest := found[shares[harm] :]:
+        if rest := found[shares[name] :]:
             lines.append((f"     and {len(rest)} more, from number {rest[0][0]}", None))
     return lines + _plain(quiet)
 

@@ -35,6 +35,12 @@ def harm_of(cause: Cause) -> Harm:
     return Harm.SILENT if is_silent(cause) else Harm.CRASH
 
 
+def group_of(cause: Cause) -> str:
+    return (
+        "With your own checkpoint" if cause.shown and cause.blocking else HEADINGS[harm_of(cause)]
+    )
+
+
 def is_a_removal(cause: Cause) -> bool:
     """Tell a feature that is gone from a call that has come to raise."""
     return cause.kind == "removed" and cause.example.now.reason != "exception"

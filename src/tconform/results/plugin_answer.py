@@ -19,7 +19,7 @@ def answer(
     untested: list[str],
 ) -> Answer:
     """`versions` has the version of each standing's build, and `known` lists all releases."""
-    patterns = Patterns.of(standings)
+    patterns = Patterns(standings)
     failed = [standing.name for standing in standings if patterns.unexcepted(standing)]
     passed = [s.name for s in standings if s.passes and s.name not in failed]
     run = [version for version in known if str(version) in versions]
@@ -48,8 +48,6 @@ def _span(alike: list[Standing], patterns: Patterns) -> Span:
     shown = {feature for s in alike for finding in s.findings for feature in finding.features}
     if state == RIGHT and (features := [f for f in patterns.exceptions if f in shown]):
         state += f", except with {', '.join(features)}"
-    if any(map(patterns.unexcepted, alike)):
-        state += ", but for what fails on every release"
     cause = "; otherwise ".join(root.words for root in roots)
     is_inert = any(root.failure.status == "inert" for root in roots)
     if roots and not is_inert and all(map(works_without_features, alike)):

@@ -20,6 +20,7 @@ class Finding:
     check: str
     failure: Outcome
     features: frozenset[str] = frozenset()  # of its case
+    number: int = 0
 
     @property
     def kind(self) -> str:
@@ -55,24 +56,24 @@ class Finding:
 class Standing:
     name: str
     findings: list[Finding]  # its own, which stock transformers does not share
-    passes: list[frozenset[str]]  # the features of each case in which all comparisons passed
+    passes: set[tuple[str, int]]  # each case in which all comparisons passed
     masked: int = 0  # checks in which it fails only where stock does too
 
     @classmethod
     def of(cls, subject: SubjectResult, control: SubjectResult) -> "Standing":
         stock = {check.id: check for check in control.checks}
         findings = [
-            Finding(check.id, failure, frozenset(check.features.get(number, ())))
+            Finding(check.id, failure, frozenset(check.features.get(number, ())), number)
             for check in subject.checks
             if check.blame == "plugin"
             for number, failure in own_failures(check, stock[check.id])
         ]
-        passes = [
-            frozenset(check.features.get(number, ()))
+        passes = {
+            (check.id, number)
             for check in subject.checks
             for number, case in check.cases.items()
             if case.status == "pass"
             if any(o.status == "pass" and not o.is_aside for o in case.comparisons)
-        ]
+        }
         masked = sum(check.blame == "upstream" for check in subject.checks)
         return cls(subject.name, sorted(findings, key=lambda f: f.rank), passes, masked)

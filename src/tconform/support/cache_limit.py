@@ -10,7 +10,7 @@ import shutil
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tconform.support.cache import cache_folder
@@ -54,7 +54,8 @@ def in_use() -> Iterator[None]:
         yield
     stamp = cache_folder("locks") / f"measured for {most:.0f}"
     if not stamp.exists() or time.time() - stamp.stat().st_mtime > LOOK_EVERY:
-        with alone() as is_alone:
+        # What cannot be dropped stays. That must not cost the run its verdict.
+        with suppress(OSError), alone() as is_alone:
             if is_alone:
                 stamp.touch()
                 _shrink_to(most)

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +11,10 @@ import pytest
 from tconform.running.protocol import Launch
 from tconform.worker.launch import CANNOT_RUN, import_or_give_up, run_script
 
-_DEFINES_A_TEST = re.compile(rb"^\s*(async )?def test", re.MULTILINE)
-_RUNS_ITSELF = re.compile(rb"^(if __name__|test\w*\()", re.MULTILINE)
+_TESTS = re.compile(
+    rb"^(def test_|async def test_|class Test|class \w+\(.*TestCase\))", re.MULTILINE
+)
+_CALLS_ITS_OWN = re.compile(rb"^(if __name__|test_\w*\()", re.MULTILINE)
 Tell = Callable[[bytes], None]
 
 
@@ -30,8 +32,9 @@ def _is_for_pytest(path: Path) -> bool:
     """Run as a script, a file of tests would do nothing, and pass."""
     if path.is_dir():
         return True
-    text = path.read_bytes()
-    return bool(_DEFINES_A_TEST.search(text) and not _RUNS_ITSELF.search(text))
+    text, is_named_so = path.read_bytes(), re.fullmatch(r"test_.*|.*_test", path.stem)
+    is_a_program = _CALLS_ITS_OWN.search(text) and not (is_named_so or b"pytest.main" in text)
+    return bool(_TESTS.search(text)) and not is_a_program
 
 
 @dataclass(eq=False)
@@ -46,6 +49,15 @@ class _Listener:
             is_wrapped = isinstance(raised, pytest.Collector.CollectError) and raised.__cause__
             self.tell(_summary(is_wrapped or raised))
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_load_initial_conftests(self) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        except Exception as failure:  # which wraps what a conftest.py raised
+            self.has_told = True
+            self.tell(_summary(failure.__cause__ or failure))
+            raise
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.passes += report.when == "call" and report.passed
 
@@ -57,7 +69,7 @@ def _run_tests(launch: Launch, place: str, listener: _Listener) -> None:
     options = ["-pno:cacheprovider", "-pno:huggingface_hub", "--exitfirst", "--quiet"]
     code = pytest.main([place, *options], [listener])
     if not (listener.passes or listener.has_told):
-        print("pytest ran no test")
+        print(f"pytest ran no test, and ended with {pytest.ExitCode(code).name}")
         sys.exit(CANNOT_RUN)
     sys.exit(int(code))
 

@@ -155,6 +155,8 @@ def findings(session: Session, contest: Contest) -> Results:
     results = session.results("gate", subjects)
     results.scope = session.scope(results.subjects[len(contest.pairs) :])
     results.scope.unchecked = contest.unchecked
+    if (last := contest.pairs[-1][1]) in runner.few:
+        results.scope.sample = sum(map(len, runner.results[last].values()))
     confirmed = {(s.device, s.dtype, c) for (s, c), holds in contest.confirmed.items() if holds}
     compare_all(results, judge := replace(contest.judge, confirmed=confirmed), runner.cases.traits)
     set_apart(results, runner, subjects, judge)

@@ -41,7 +41,7 @@ class Findings:
                 standing = Standing.of(result, control)
                 if (first := self.standings.setdefault(result.name, standing)) is not standing:
                     first.findings += standing.findings  # on another device or dtype
-                    first.passes += standing.passes
+                    first.passes |= standing.passes
 
     def run(self, releases: list[str]) -> None:
         current = self.current
@@ -56,7 +56,7 @@ class Findings:
         tried = set(self.standings)
         while True:
             self.standings = dict(sorted(self.standings.items(), key=lambda item: Version(item[0])))
-            patterns = Patterns.of(list(self.standings.values()))
+            patterns = Patterns(list(self.standings.values()))
             edges = [
                 name
                 for older, newer in pairwise(self.standings.values())

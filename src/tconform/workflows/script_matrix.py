@@ -101,7 +101,7 @@ def _is_skipped(subject: SubjectResult) -> bool:
 def _standing(subject: SubjectResult) -> Standing:
     (check,), ending = subject.checks, _ending(subject)
     findings = [Finding(check.id, ending)] * (ending.status == "crash")
-    return Standing(subject.name, findings, [frozenset()] * (check.status == "pass"))
+    return Standing(subject.name, findings, {(check.id, 0)} if check.status == "pass" else set())
 
 
 def _state(subject: SubjectResult) -> list[str]:

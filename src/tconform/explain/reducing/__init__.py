@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from tconform.explain.reducing import edits, plain_forms
 from tconform.explain.reducing.layout import laid_out, without_unused
+from tconform.results.outcomes import Outcome
 from tconform.running.client import Worker
 from tconform.running.protocol import Attempted, Listed
 
@@ -15,17 +16,25 @@ MOST_ATTEMPTS = 80
 
 
 def reproducer(
-    scripts: Sequence[str], check: Listed, bad: Worker, good: Worker | None, *, may_hang: bool
+    scripts: Sequence[str], check: Listed, bad: Worker, good: Worker | None, failure: Outcome
 ) -> str:
     """Return the first script that does its job in fresh processes, shortened if it can be."""
     for script in filter(None, scripts):
-        if may_hang:  # each run would take the whole time limit
+        if failure.is_hang:  # each run would take the whole time limit
             return script
         reduction = _Reduction(check, bad, good, script)
-        if reduction.is_sound(script):
+        if reduction.is_sound(script) and reduction.failure.startswith(_raised(failure)):
             short = laid_out(reduction.reduced())
             return short if reduction.is_sound(short) else script
     return ""
+
+
+def _raised(failure: Outcome) -> str:
+    """Say how the script's own failure must begin. What a build lacks may raise anything."""
+    if failure.status == "crash":
+        return "the process" if failure.is_death else failure.named
+    # A result of the wrong kind, such as None, raises before it can be asserted on.
+    return "AssertionError" if failure.tolerance and failure.status == "wrong" else ""
 
 
 @dataclass
