@@ -72,6 +72,12 @@ def tool(session: nox.Session, name: str) -> None:
     run_module(session, "tools", name, PYTHONPATH=path)
 
 
+def run_tests(session: nox.Session, marks: str) -> None:
+    install_group(session, "tests")
+    in_parallel = ("--numprocesses=2", "--dist=worksteal")
+    session.run(PYTHON, "-m", "pytest", *in_parallel, "-m", marks, *session.posargs)
+
+
 def run_module(session: nox.Session, *command: str, **variables: str) -> None:
     """Run the command where nox was called, and keep its exit code: `session.run` makes 2 a 1."""
     try:
@@ -168,8 +174,13 @@ def reach(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests of tconform itself. For the quick ones alone: nox -s tests -- tests/unit"""
-    install_group(session, "tests")
-    session.run(PYTHON, "-m", "pytest", "--numprocesses=2", "--dist=worksteal", *session.posargs)
+    run_tests(session, "not slow")
+
+
+@nox.session
+def slow_tests(session: nox.Session) -> None:
+    """Run the other tests of tconform, which sweep many releases or faults."""
+    run_tests(session, "slow")
 
 
 @nox.session

@@ -76,6 +76,7 @@ def test_a_plugin_for_another_architecture_is_held_to_stock(tconform, tmp_path):
     assert run.results["answer"]["passed"] == []
 
 
+@pytest.mark.slow
 def test_bisect_follows_another_architecture(tconform):
     ends = ("--good", "5.15.1", "--bad", "5.14.1", "--family", "bamba")
     run = tconform("bisect", *ends, "-k", "same_files and defaults", "--no-explain")

@@ -80,6 +80,7 @@ def test_commits_from_the_merge_base_without_touching_the_clone(tconform, clone,
     assert state() == before
 
 
+@pytest.mark.slow
 def test_a_script_finds_a_fix(tconform, clone, tmp_path):
     (tmp_path / "probe.py").write_text(SCRIPT)
     stage = last_stage(
@@ -109,9 +110,10 @@ def test_a_git_url_as_a_spec(tconform, clone, git):
         "quick",
     )
     assert run.code == 1
-    assert run.results["subjects"][1]["environment"]["commit"] == git(clone, "rev-parse", "fault")
+    assert run.results["subjects"][-1]["environment"]["commit"] == git(clone, "rev-parse", "fault")
 
 
+@pytest.mark.slow
 def test_a_flaky_script_points_to_no_culprit(tconform, clone, tmp_path):
     (tmp_path / "probe.py").write_text(
         "import pathlib, transformers\n"

@@ -39,6 +39,7 @@ def test_an_edit_of_the_users_install_does_not_reach_the_baseline(tconform, tmp_
     assert tconform("gate", "mine", *FEW, **shared).code == 1
 
 
+@pytest.mark.slow
 def test_uv_settings_do_not_swap_the_release(tconform, tmp_path, cache):
     (tmp_path / "override.txt").write_text("transformers==4.42.4")
     settings = '[tool.uv]\noverride-dependencies = ["transformers==4.42.4"]'
@@ -47,6 +48,7 @@ def test_uv_settings_do_not_swap_the_release(tconform, tmp_path, cache):
     assert [subject["version"] for subject in run.results["subjects"]] == ["4.43.0"]
 
 
+@pytest.mark.slow
 def test_damaged_builds_and_files_are_made_again(tconform, tree, cache, tmp_path):
     shutil.copytree(tree.folder, tmp_path / "sound")
     tree.break_rope()
@@ -87,6 +89,7 @@ def test_a_token_in_a_requirement_is_in_no_report(tconform, tmp_path):
     assert not any("SECRET" in text for text in [run.out, run.err, *reports])
 
 
+@pytest.mark.slow
 def test_names_that_are_not_utf_8(tconform_in, copy_of_release, tmp_path):
     folder = tmp_path / os.fsdecode(b"caf\xe9")
     tree = copy_of_release(folder / folder.name)

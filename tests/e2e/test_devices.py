@@ -74,12 +74,14 @@ def test_a_device_that_fails_on_both_sides_is_no_pass(tconform, tree, message, c
     assert (run.code, complaint in run.err) == (2, True), run.err
 
 
-def test_the_device_is_unsupported_on_a_torch_where_it_does_not_work(tconform, tree):
-    tree.append(
-        "__init__.py",
-        "import os, torch; torch._C._construct_storage_from_data_pointer = lambda *_: os.abort()",
-    )
-    run = tconform("gate", tree.folder, *FEW)
+def test_the_device_is_unsupported_on_a_torch_where_it_does_not_work(
+    tconform, tree, copy_of_release, tmp_path
+):
+    baseline, broken = copy_of_release(tmp_path / "old"), "_construct_storage_from_data_pointer"
+    for side in (baseline, tree):
+        side.append("__init__.py", f"import os, torch; torch._C.{broken} = lambda *_: os.abort()")
+    tree.edit(LLAMA, "rotate_half", "-x2", "-1 * x2")
+    run = tconform("gate", tree.folder, "--baseline", baseline.folder, *FEW)
     assert run.code == 0, run.err
     assert "Placement was not checked, since the simulated device does not work" in run.out
     assert set(run.statuses(str(tree.folder), device="simulated").values()) == {"unsupported"}

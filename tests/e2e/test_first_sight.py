@@ -17,7 +17,7 @@ def gate(tconform, tree, selection, *more):
 
 
 def test_other_random_numbers_are_reported_and_do_not_block(tconform, new_tree):
-    inverse = "(probs.cumsum(-1) < torch.rand(len(probs), 1) * probs.sum(-1, True)).sum(-1)"
+    inverse = "(probs.cumsum(-1) < torch.rand_like(probs[:, :1]) * probs.sum(-1, True)).sum(-1)"
     new_tree.edit(GENERATE, "GenerationMixin._sample", DRAW, inverse)
     run = gate(tconform, new_tree, "sampl", "--profile", "quick")
     assert (run.code, kinds(run)) == (0, {("drifted", False)})
@@ -39,6 +39,7 @@ def test_a_sampler_with_another_distribution_blocks(tconform, new_tree):
         ("4.46.3", "4.45.2", "llama", "accumulated_batches", "regressed"),
     ],
 )
+@pytest.mark.slow
 def test_real_faults_block(tconform, good, bad, family, selection, kind):
     run = tconform(
         "gate", bad, "--baseline", good, "--family", family, "-k", selection, "--no-explain"
@@ -62,6 +63,7 @@ def test_a_fault_that_needs_a_past_gets_a_reproducer_with_it(tconform, new_tree)
     assert "updated(" in explanation["reproducer"]
 
 
+@pytest.mark.slow
 def test_a_part_runs_when_its_code_changed(tconform, new_tree):
     new_tree.edit("generation/streamers.py", "TextStreamer.end", "self.print_len = 0", "pass")
     new_tree.append("models/xglm/modeling_xglm.py", "changed = True")

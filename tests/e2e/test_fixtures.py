@@ -85,6 +85,7 @@ SAMPLE = [
 ]
 
 
+@pytest.mark.slow
 def test_a_sample_of_planted_faults_is_caught(tmp_path):
     command = [
         sys.executable,

@@ -121,6 +121,7 @@ def test_a_refusal_of_what_worked_blocks_and_is_explained(tconform, copy_of_rele
     assert [probe(Subject(prepare(side, Index()))).verdict for side in sides] == ["good", "bad"]
 
 
+@pytest.mark.slow
 def test_sequence_bias_must_stay_readable_from_json(tconform, copy_of_release, tmp_path):
     tree = copy_of_release(tmp_path / "tree", "5.27.1")
     file = tree.folder / "transformers/generation/logits_process.py"
@@ -171,6 +172,7 @@ def test_a_known_failure_that_gets_worse_blocks(tconform, tree, copy_of_release,
     assert (cause["kind"], best["function"]["name"]) == ("changed", "LlamaMLP.forward")
 
 
+@pytest.mark.slow
 def test_a_new_feature_that_fails_blocks(tconform):
     selection = ("-k", "padding and eager and (llama or qwen2) or window and qwen2", "--no-explain")
     run = tconform("gate", "4.42.4", "--baseline", "4.36.2", *selection, "--profile", "quick")
@@ -178,6 +180,7 @@ def test_a_new_feature_that_fails_blocks(tconform):
     assert {cause["kind"] for cause in run.results["causes"] if cause["blocking"]} == {"added"}
 
 
+@pytest.mark.slow
 def test_a_window_that_was_too_wide_does_not_hide_its_loss(tconform):
     options = (
         "-k",
@@ -191,6 +194,7 @@ def test_a_window_that_was_too_wide_does_not_hide_its_loss(tconform):
     assert tconform("gate", "4.42.0", "--baseline", "4.41.2", *options).code == 1
 
 
+@pytest.mark.slow
 def test_renaming_private_names_removes_nothing(tconform, new_tree):
     new_tree.replace("generation/logits_process.py", "_arguments_into_dict", "_arguments")
     new_tree.replace("masking_utils.py", "find_packed_sequence_indices", "find_documents")

@@ -60,6 +60,7 @@ def test_a_git_url_gives_the_checkouts_results(tconform, installed, tmp_path):
     assert "SinkCache" in tconform("advise", "4.43", python=python).out
 
 
+@pytest.mark.slow
 def test_a_wheelhouse_gives_the_checkouts_results(tconform, installed, tmp_path):
     expected = checks_of(tconform("matrix", "4.43.4", *SELECTION))
     assert tconform("wheelhouse", "my wheels", "4.43.4").code == 0
@@ -75,7 +76,8 @@ def test_a_wheelhouse_gives_the_checkouts_results(tconform, installed, tmp_path)
         assert checks_of(tconform(*arguments, python=python, **offline)) == expected
     (tmp_path / "cache/mine.txt").write_text("mine")
     assert tconform("cache", "prune", "--all", **offline).code == 0
-    assert [file.name for file in (tmp_path / "cache").rglob("*") if file.is_file()] == ["mine.txt"]
+    left = (file for file in (tmp_path / "cache").rglob("*") if file.is_file())
+    assert [file.name for file in left if file.stat().st_size] == ["mine.txt"]  # locks are empty
 
 
 def test_help_and_advice_import_nothing_heavy(tconform):

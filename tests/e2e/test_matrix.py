@@ -37,10 +37,10 @@ def test_sink_cache_regressed_in_two_ways(sinks):
         assert sinks.statuses("4.43.0")[EVICTING.format(family)] == status
     # The fault on the step that fills the cache is on both sides, and has hidden nothing.
     assert sinks.statuses("4.42.4")[EVICTING.format("llama")] == "wrong"
-    step = sinks.out.partition("4.43.0 -> 4.45")[0]
-    assert step.startswith("4.42.4 -> 4.43.0")
-    assert step.count("  regressed (") == 2
-    assert "IndexError" in step
+    step = [cause for cause in sinks.results["causes"] if cause["after"] == "4.43.0"]
+    silent, raising = (cause["title"] for cause in step if cause["kind"] == "regressed")
+    assert ("silently wrong" in silent, "IndexError" in raising) == (True, True)
+    assert sinks.out.index(silent) < sinks.out.index(raising)
 
 
 def test_a_crash_that_became_a_wrong_answer_is_changed_and_not_fixed(sinks):
@@ -83,7 +83,7 @@ def test_saved_runs_are_compared_only_on_the_same_cases(sinks, tconform):
             "--out",
             f"{release}-{seed}",
         )
-    assert "regressed" in tconform("diff", "4.42.4-0", "4.43.0-0").out
+    assert "Qwen2 raises IndexError" in tconform("diff", "4.42.4-0", "4.43.0-0").out
     refused = tconform("diff", "4.42.4-0", "4.43.0-1")
     assert (refused.code, "different cases" in refused.err) == (2, True)
 
@@ -136,6 +136,7 @@ def test_a_worker_that_dies_or_hangs_costs_one_check(tconform, tree):
     assert "time limit of 4 s" in endings["qwen2"][1]
 
 
+@pytest.mark.slow
 def test_qwen2s_window_comes_and_goes(tconform):
     releases = {"4.42.4": "wrong", "4.46.3": "pass", "4.48.3": "wrong", "4.49.0": "pass"}
     run = tconform("matrix", *releases, "-k", "window and qwen2", "--no-explain")
@@ -144,6 +145,7 @@ def test_qwen2s_window_comes_and_goes(tconform):
     }
 
 
+@pytest.mark.slow
 def test_a_new_style_config_loses_its_theta_on_4_57(tconform, tmp_path):
     config = json.loads((FIXTURES / "configs/mistral-7b-v0.1.json").read_bytes())
     del config["rope_theta"]
@@ -189,6 +191,7 @@ def test_an_interrupt_leaves_no_worker_and_no_report(tmp_path, how):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_full_disk_spoils_no_report_and_the_next_run_goes_on(tconform, tmp_path):
     def reports():
         return {file.name: file.read_bytes() for file in (tmp_path / "reports/latest").iterdir()}
@@ -240,6 +243,7 @@ def test_cropping_to_a_length_is_checked_wherever_it_works(tconform):
 
 
 @pytest.mark.parametrize("pytest_version", ["8.0.2", pytest.__version__])
+@pytest.mark.slow
 def test_plain_pytest_runs_the_suites_with_its_usual_plug_ins(tmp_path, pytest_version):
     install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--target", tmp_path]
     subprocess.run([*install, f"pytest=={pytest_version}", "transformers==4.43.4"], check=True)

@@ -55,9 +55,7 @@ def test_changed_defaults_block_with_their_remedies(tconform, checkpoint):
     assert {file: file.stat().st_mtime_ns for file in checkpoint.rglob("*")} == before
 
     entries = run.folder / "reports/latest/accept-entries.toml"
-    assert (
-        "from_pretrained now has dtype=torch.bfloat16" in entries.read_text().split("failures")[-1]
-    )
+    assert 'failures = ["from_pretrained now has dtype=torch.bfloat16' in entries.read_text()
     again = ("--model", checkpoint, "--accept", entries, *BRIEF)
     assert tconform("gate", "5.27.1", "--baseline", "4.57.6", *again).code == 0
 
@@ -78,6 +76,7 @@ def test_other_rounding_passes_on_the_layers_that_fit(tconform, new_tree, checkp
     assert "of 4 layers, since no more fit" in run.out
 
 
+@pytest.mark.slow
 def test_bisect_names_the_release(tconform, checkpoint):
     ends = ("--good", "4.57.6", "--bad", "5.1.0")
     run = tconform("bisect", *ends, "--model", checkpoint, "--uses", "greedy decoding")
@@ -107,6 +106,7 @@ def test_remote_code_runs_only_when_it_is_trusted(tconform, checkpoint, tmp_path
     assert (tconform(*command, "--trust-remote-code").code, mark.exists()) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_real_model_passes_between_releases_that_agree(tconform, tmp_path):
     (tmp_path / "one.jsonl").write_text('{"prompt": "The capital of France is"}\n')
     model = ("--model", "distilbert/distilgpt2", "--prompts", "one.jsonl")

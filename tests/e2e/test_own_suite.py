@@ -143,6 +143,7 @@ def test_a_reproducer_keeps_a_value_that_the_case_kept(tconform, tmp_path):
     assert (answer.verdict, answer.reason) == ("bad", "AssertionError")
 
 
+@pytest.mark.slow
 def test_bisect_follows_a_value_that_differs(tconform, tmp_path):
     (tmp_path / "test_mine.py").write_text(
         "from tconform.testing import *\n@each()\ndef test_it(subject):\n"
@@ -152,6 +153,7 @@ def test_bisect_follows_a_value_that_differs(tconform, tmp_path):
     assert run.results["bisections"][0]["stages"][-1]["after"] == "4.36.0"
 
 
+@pytest.mark.slow
 def test_plain_pytest_runs_it_too(tconform, tmp_path):
     shutil.copytree(EXAMPLE, tmp_path / "mine")
     run = tconform("conformance", "4.43.4", "--suite", "mine", "-q", "-k", "gpt2 or temperature")

@@ -29,6 +29,7 @@ def blames(run):
     return {check["blame"] for check in checks if "blame" in check}
 
 
+@pytest.mark.slow
 def test_a_flash_patch_meets_a_4d_mask_and_then_never_runs(matrix, tmp_path):
     (tmp_path / "requirements.txt").write_text("torch\r\ntransformers>=4.31  # any will do\r\n")
     run = matrix("flash_patch", "padding", "4.34.1", "4.35.0", "4.35.2", "4.36.0")
@@ -41,6 +42,7 @@ def test_a_flash_patch_meets_a_4d_mask_and_then_never_runs(matrix, tmp_path):
     assert "stand-in for flash_attn" in run.out
 
 
+@pytest.mark.slow
 def test_a_fork_is_silently_wrong_from_5_0(matrix):
     run = matrix("forked_llama", "(forward/ or packed) and eager", "4.57.6", "5.0.0")
     (_, _, before), (first, _, after) = spans(run)
@@ -57,6 +59,7 @@ def test_a_fork_is_silently_wrong_from_5_0(matrix):
         ("opt_recorder_decoding", "pass", "crash"),
     ],
 )
+@pytest.mark.slow
 def test_the_recorders(matrix, plugin, prefill, decoding):
     run = matrix(plugin, "forward/ and eager or any_split and eager-default", "4.42.4", "4.43.4")
     for release in ("4.42.4", "4.43.4"):
@@ -71,7 +74,7 @@ def test_a_sink_cache_gets_an_exact_oracle(matrix, tconform, tmp_path):
     assert run.statuses("5.27.1")["cache/eviction_keeps_what_it_declares[llama-sdpa]"] == "pass"
     source = (FIXTURES / "plugins/sink_cache.py").read_text()
     (tmp_path / "forgetful.py").write_text(source.replace("keys.shape[2] == CAPACITY", "False"))
-    never_evicts = tconform("matrix", "4.43.4", "--plugin", "forgetful.py", "-k", "eviction")
+    never_evicts = tconform("matrix", "4.43.4", "--plugin", "forgetful.py", "-k", "it_declares")
     assert set(never_evicts.statuses("4.43.4").values()) == {"wrong"}
 
 
@@ -85,6 +88,7 @@ def test_registered_attention_loses_its_mask(matrix):
     assert [cause[:14] for *_, cause in spans(run)] == ["right", "silently wrong"]
 
 
+@pytest.mark.slow
 def test_lora_with_its_own_package(matrix):
     selection = "forward/ or loss_and_grad and eager or far_positions and loading"
     run = matrix("lora", selection, "5.27.1", "--with", "peft")
@@ -132,7 +136,7 @@ def test_trace_shows_what_changed_and_saves_the_tensors(tconform, tmp_path):
 
 
 def test_the_stand_in_does_not_break_a_release_that_looks_up_its_distribution(matrix):
-    run = matrix("sink_cache", "eviction and llama-sdpa", "5.4.0")
+    run = matrix("sink_cache", "it_declares and llama-sdpa", "5.4.0")
     assert set(run.statuses("5.4.0").values()) == {"pass"}
 
 
@@ -176,9 +180,10 @@ def test_eviction_by_the_data_is_judged_by_what_it_reports(matrix, tconform, tmp
     assert set(liar.statuses("5.27.1").values()) == {"wrong"}
 
 
+@pytest.mark.slow
 def test_a_step_plug_in_removes_nothing_between_releases_that_are_right(matrix):
     run = matrix("sink_cache", "cache/ or mask/ or generate/ or rope/", "4.43.4", "5.27.1")
-    assert [cause["title"] for cause in run.results["causes"] if cause["blocking"]] == []
+    assert [cause["title"] for cause in run.results["causes"] if cause["kind"] == "removed"] == []
 
 
 def test_what_the_stand_in_lacks_is_unsupported(tconform, tmp_path):

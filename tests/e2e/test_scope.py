@@ -26,11 +26,12 @@ def test_every_report_names_what_was_not_checked(tconform, tree, tmp_path):
     assert run.code == 0
     scope = run.results["scope"]
     assert scope["unchecked"] == ["models/opt/modeling_opt.py", "trainer.py"]
-    assert (scope["selection"], scope["devices"]) == ("forward/ and eager", ["cpu"])
+    assert (scope["selection"], scope["devices"]) == ("forward/ and eager", ["cpu", "simulated"])
     reports = [file.read_text() for file in (tmp_path / "reports/latest").iterdir()]
     for report in [run.out, *reports]:
         assert all(
-            word in report for word in ("trainer.py", "forward/ and eager", "mixtral", "cpu")
+            word in report.lower()
+            for word in ("trainer.py", "forward/ and eager", "mixtral", "cpu")
         )
     assert tconform("gate", tree.folder, *FORWARD).results["scope"] == scope  # from stored results
 
@@ -93,14 +94,23 @@ def test_junit_is_not_green_when_nothing_is_proved(tconform, tmp_path):
 
 
 def test_saved_gates_keep_their_verdicts_when_compared_or_merged(tconform, tree):
-    options = ("--baseline", "4.43.4", "--family", "llama", *FORWARD, "--out")
+    options = ("--baseline", "4.43.4", "--family", "llama", "--device", "cpu", *FORWARD, "--out")
     tree.append(LLAMA, "CHANGED = True")
     sound = tconform("gate", tree.folder, *options, "sound")
     assert (sound.code, "Not checked" in sound.out) == (0, False)
     tree.break_rope()
     broken = tree.folder.rename(tree.folder.with_name("broken"))
     assert tconform("gate", broken, *options, "blocked").code == 1
-    assert "regressed" in tconform("diff", "sound", "blocked").out
+    assert "Silent, in ordinary use" in tconform("diff", "sound", "blocked").out
     (broken / "setup.py").write_text("def (")
     assert tconform("gate", broken, *options, "unparsed").code == 1
     assert tconform("report", "sound", "unparsed").code == 2
+
+
+def test_shared_code_runs_in_full_on_an_architecture_that_alone_uses_it(tconform, new_tree):
+    new_tree.edit("pytorch_utils.py", "Conv1D.forward", "return x", "return 1 * x")
+    selection = "padding_changes and ([llama- or [gpt2- or [gpt2] or [olmo- or [olmo])"
+    run = tconform("gate", new_tree.folder, "-k", selection, "--device", "cpu")
+    cases = {check["family"]: len(check["cases"]) for check in run.results["subjects"][1]["checks"]}
+    assert (run.code, cases["gpt2"] > cases["olmo"]) == (0, True)
+    assert "of unedited architectures at quick" in run.out
