@@ -8,7 +8,7 @@ from tconform.results.standing import Finding, Standing
 from tconform.results.uses import features
 
 RIGHT = "right"
-UNDECIDED = "undecided, since no case passed"
+UNDECIDED = "undecided, since no case showed it to be right"
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Patterns:
 
     def state(self, standing: Standing) -> tuple[str, ...]:
         kinds = tuple(root.kind for root in self.roots(standing))
-        return kinds or (RIGHT if standing.passes else UNDECIDED,)
+        return kinds or (RIGHT if standing.is_ever_right else UNDECIDED,)
 
     def _never_passes(self, finding: Finding) -> bool:
         """A case that passes on another release shows a regression, whatever its features."""
@@ -54,7 +54,7 @@ class Patterns:
 
 def works_without_features(standing: Standing) -> bool:
     failures = (finding for finding in standing.findings if finding.failure.status != "inert")
-    return bool(standing.passes) and all(finding.features for finding in failures)
+    return standing.is_ever_right and all(finding.features for finding in failures)
 
 
 def cover(findings: list[Finding]) -> dict[str, Finding]:

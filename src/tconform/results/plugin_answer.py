@@ -21,7 +21,7 @@ def answer(
     """`versions` has the version of each standing's build, and `known` lists all releases."""
     patterns = Patterns(standings)
     failed = [standing.name for standing in standings if patterns.unexcepted(standing)]
-    passed = [s.name for s in standings if s.passes and s.name not in failed]
+    passed = [s.name for s in standings if s.is_ever_right and s.name not in failed]
     run = [version for version in known if str(version) in versions]
     if skipped := sum(run[0] < v < run[-1] and v not in run for v in known) if run else 0:
         untested = [f"{skipped} releases between {run[0]} and {run[-1]}", *untested]

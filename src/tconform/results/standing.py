@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from tconform.models.families import FAMILIES
 from tconform.results.blame import own_failures
 from tconform.results.check_id import parse_id
 from tconform.results.diff import symptom
-from tconform.results.outcomes import Outcome
+from tconform.results.outcomes import CaseResult, Outcome
 from tconform.results.schema import SubjectResult
 from tconform.results.wording import broken_promise
 
@@ -58,6 +59,11 @@ class Standing:
     findings: list[Finding]  # its own, which stock transformers does not share
     passes: set[tuple[str, int]]  # each case in which all comparisons passed
     masked: int = 0  # checks in which it fails only where stock does too
+    only_agrees_with_itself: bool = False  # no pass was judged by the reference or by stock
+
+    @property
+    def is_ever_right(self) -> bool:
+        return bool(self.passes) and not self.only_agrees_with_itself
 
     @classmethod
     def of(cls, subject: SubjectResult, control: SubjectResult) -> "Standing":
@@ -69,11 +75,16 @@ class Standing:
             for number, failure in own_failures(check, stock[check.id])
         ]
         passes = {
-            (check.id, number)
+            (check.id, number): check.family in FAMILIES or _has_recorded_numbers(case)
             for check in subject.checks
             for number, case in check.cases.items()
             if case.status == "pass"
             if any(o.status == "pass" and not o.is_aside for o in case.comparisons)
         }
         masked = sum(check.blame == "upstream" for check in subject.checks)
-        return cls(subject.name, sorted(findings, key=lambda f: f.rank), passes, masked)
+        findings.sort(key=lambda finding: finding.rank)
+        return cls(subject.name, findings, set(passes), masked, not any(passes.values()))
+
+
+def _has_recorded_numbers(case: CaseResult) -> bool:
+    return any(outcome.recorded and outcome.recorded.numbers for outcome in case.comparisons)

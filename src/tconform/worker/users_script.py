@@ -77,4 +77,5 @@ def _run_tests(launch: Launch, place: str, listener: _Listener) -> None:
 def _summary(raised: BaseException) -> bytes:
     # A path in the message holds the name of the build, and would set each apart from the next.
     text = re.sub(r" \(/[^)]*\)", "", " ".join(str(raised).split()))
-    return f"{type(raised).__name__}: {text}"[:300].encode(errors="backslashreplace")
+    summary = f"{type(raised).__name__}: {text}".removesuffix(": ")
+    return summary[:300].encode(errors="backslashreplace")

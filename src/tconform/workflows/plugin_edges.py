@@ -42,6 +42,7 @@ class Findings:
                 if (first := self.standings.setdefault(result.name, standing)) is not standing:
                     first.findings += standing.findings  # on another device or dtype
                     first.passes |= standing.passes
+                    first.only_agrees_with_itself &= standing.only_agrees_with_itself
 
     def run(self, releases: list[str]) -> None:
         current = self.current

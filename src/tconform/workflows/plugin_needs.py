@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from tconform.results.blame import own_failures
-from tconform.results.schema import Difference, Results
+from tconform.results.schema import Difference, Kind, Results
 from tconform.results.standing import Finding
 from tconform.results.uses import features_of
 from tconform.running.process import Subject
@@ -41,7 +41,8 @@ class Needs:
                     was = (
                         stock[check.id].cases[number].outcome_of(name := finding.failure.comparison)
                     )
-                    found = Difference(check.id, number, name, "regressed", was, finding.failure)
+                    kind: Kind = "differs" if finding.failure.recorded else "regressed"
+                    found = Difference(check.id, number, name, kind, was, finding.failure)
                     known.append(self._needed(subject, found) if is_open else certain)
                     left -= is_open
                 fitting = (needs for needs in known if needs <= finding.features)

@@ -60,8 +60,11 @@ class _Reduction:
         self._keep_any(plain_forms.of_calls)
         self._keep_other_failure(edits.against_plain_decoding(self.script))
         self._keep_any(edits.with_fewer_names)
-        for edit in (edits.without_statements, edits.without_options, edits.within_helpers):
-            self._keep_any(edit)
+        # A faulty build may ignore what a right one needs, and only a good build would show that.
+        if self.good or not self.failure.startswith("AssertionError"):
+            self._keep_any(edits.without_statements)
+            self._keep_any(edits.without_options)
+        self._keep_any(edits.within_helpers)
         return self.script
 
     def _on_good(self, script: str) -> Attempted:
