@@ -10,17 +10,24 @@ from functools import cached_property
 from pathlib import Path
 from statistics import median
 
+from msgspec.structs import replace
 from packaging.version import Version
 
 from tconform.builds.build import prepare
 from tconform.builds.index import Index
 from tconform.builds.specs import Release
 from tconform.models.families import FAMILIES, USUAL
+from tconform.results import schema
 from tconform.support.cache import cache_folder
+from tconform.support.cache_limit import size_of
+from tconform.support.files import to_json
 from tools import edits
 from tools.stopwatch import Timing, timed
 
 GB = 10**9
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The groups of planted faults that the gate catches without exception.
+TUNED = ("cache", "checkpoint", "forward", "generate", "mask", "precision", "rope", "training")
 FEW_CHECKS = "llama-greedy or llama-static and not compiled"
 
 
@@ -64,28 +71,56 @@ class Bench:
         timing = _median([run for _, run in rounds])
         yield Row("`matrix latest --fresh`, one core, median of 5", ratio, "F", 5, timing)
 
+    def architectures(self) -> Iterator[Row]:
+        every = ("matrix", "latest", "--family", "all")
+        self._run(*every)  # which draws the cases and drafts the tiny models
+        timing = self._run(*every, "--fresh", cores=1)
+        yield self._in_f("`matrix latest --family all --fresh`, one core", timing, 30)
+        yield Row("a worker's memory over all architectures", timing.peak_memory / GB, "GB", 1)
+
     def default(self) -> Iterator[Row]:
-        self._run("matrix", "-k", "forward/ and llama-eager", "--no-explain")
-        timing = self._run("matrix", "--fresh")
-        yield self._in_f("`matrix --fresh`, five distant releases, two cores", timing)
+        self._run("matrix", "--no-explain")
+        plain, whole = (self._run("matrix", "--fresh", *more) for more in (["--no-explain"], []))
+        yield self._in_f("`matrix --fresh`, five distant releases, two cores", whole)
+        yield Row("that against `--no-explain`", whole.seconds / plain.seconds, "times", 1.3)
 
     def gate(self) -> Iterator[Row]:
-        newest = str(self.index.releases[-1])
-        self._run("matrix", newest, "--profile", "full")
-        timing = self._run("gate", self._edited_tree(newest, None))
-        yield self._in_f("`gate` on an edited tree, baseline present, two cores", timing, 12)
+        timing, growth = self._gate_twice("llama-eager-scales-queries-first")
+        yield self._in_f("`gate` on an edit of Llama, baseline present, two cores", timing, 3)
+        yield Row("what that adds to the cache", growth / 10**6, "MB", 100)
+
+    def shared(self) -> Iterator[Row]:
+        timing, growth = self._gate_twice("static-cache-writes-through-view")
+        yield self._in_f("`gate` on an edit of shared code, baseline present", timing, 35)
+        yield Row("what that adds to the cache", growth / 10**6, "MB", 100)
+
+    def model(self) -> Iterator[Row]:
+        baseline, candidate = self._newest_minors(2)
+        command = ("gate", candidate, "--baseline", baseline, "--model", SMALL_MODEL)
+        self._run(*command, "-k", "forward/")  # which downloads it
+        timing = self._run(*command, "--fresh")
+        yield self._in_f("`gate --model` on a 135M checkpoint, two cores", timing, 15)
+
+    def reading(self) -> Iterator[Row]:
+        advice = _median([self._run("advise", "4.44", "4.57") for _ in range(3)])
+        yield Row("`advise`", advice.seconds, "s", 0.5)
+        self._run("matrix", "latest", "--family", "all", "--out", "all")
+        results = schema.load(self.folder / "all")
+        results.subjects = [replace(results.subjects[0], name=f"copy {n}") for n in range(10)]
+        (self.folder / "ten.json").write_bytes(to_json(results))
+        report = self._run("report", "ten.json")
+        yield Row("`report` on every architecture by ten builds", report.seconds, "s", 5)
 
     def fail_fast(self) -> Iterator[Row]:
-        faults = [e for e in edits.load([]) if not e.harmless and e.family in {None, *USUAL}]
+        faults = [e for e in edits.load(list(TUNED)) if e.family in {None, *USUAL}]
         count = min(self.fault_count or len(faults), len(faults))
         faults = [faults[len(faults) * number // count] for number in range(count)]
         for release in {fault.release for fault in faults}:
             self._run("matrix", release, "--profile", "full")
         timings = [
-            self._run("gate", self._edited_tree(fault.release, fault), "--fail-fast", expect=1)
-            for fault in faults
+            self._run("gate", self._edited_tree(fault), "--fail-fast", expect=1) for fault in faults
         ]
-        yield self._in_f(f"with `--fail-fast`, median of {count} faults", _median(timings), 3)
+        yield self._in_f(f"with `--fail-fast`, median of {count} faults", _median(timings), 2)
 
     def releases(self) -> Iterator[Row]:
         eight = self._newest_minors(8)
@@ -142,6 +177,13 @@ class Bench:
         moved = {"TCONFORM_CACHE": str(cache)} if cache else {}
         return timed(command, self.folder, cores, expect, moved)
 
+    def _gate_twice(self, harmless: str) -> tuple[Timing, int]:
+        """Time the second gate on this edit, and count the bytes that it adds to the cache."""
+        (edit,), cache = edits.load([harmless]), cache_folder("index").parent
+        self._run("gate", self._edited_tree(edit))
+        before = size_of(cache, set())
+        return self._run("gate", self._edited_tree(edit)), size_of(cache, set()) - before
+
     def _in_f(self, work: str, timing: Timing, target: float | None = None) -> Row:
         return Row(work, timing.seconds / self.f, "F", target, timing)
 
@@ -156,14 +198,13 @@ class Bench:
             (cache / part).symlink_to(cache_folder(part))
         return cache.parent
 
-    def _edited_tree(self, release: str, fault: edits.Edit | None) -> str:
-        """Copy the release, with the fault and with a comment that no earlier run has seen."""
-        build, tree = prepare(Release(Version(release)), self.index), self.folder / "tree"
+    def _edited_tree(self, edit: edits.Edit) -> str:
+        """Copy the release, with the edit and with a comment that no earlier run has seen."""
+        build, tree = prepare(Release(Version(edit.release)), self.index), self.folder / "tree"
         shutil.rmtree(tree, ignore_errors=True)
         shutil.copytree(build.folders[0], tree, ignore=shutil.ignore_patterns("__pycache__"))
-        file = tree / "transformers" / (fault.file if fault else "models/llama/modeling_llama.py")
-        source = file.read_text(encoding="utf-8")
-        source = edits.edited_source(fault, source) if fault else source
+        file = tree / "transformers" / edit.file
+        source = edits.edited_source(edit, file.read_text(encoding="utf-8"))
         file.write_text(f"{source}# {uuid.uuid4()}\n", encoding="utf-8")
         return str(tree)
 
@@ -174,8 +215,12 @@ def _median(timings: list[Timing]) -> Timing:
 
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "matrix": Bench.matrix,
+    "architectures": Bench.architectures,
     "default": Bench.default,
     "gate": Bench.gate,
+    "shared": Bench.shared,
+    "model": Bench.model,
+    "reading": Bench.reading,
     "fail-fast": Bench.fail_fast,
     "releases": Bench.releases,
     "bisect": Bench.bisect,

@@ -39,12 +39,21 @@ def affected(folders: dict[str, str], baseline: Build, candidate: Build) -> list
 
     `folders` gives each family's folder within models/.
     """
-    owners = {owner(path) for path in changed_files(baseline, candidate) if not is_of_a_part(path)}
-    if None in owners or baseline.packages != candidate.packages:
+    if None in _owners(baseline, candidate) or baseline.packages != candidate.packages:
         return list(folders)
+    return edited(folders, baseline, candidate)
+
+
+def edited(folders: dict[str, str], baseline: Build, candidate: Build) -> list[str]:
+    """List the families whose own code changed, or that of a model which they import."""
+    owners = _owners(baseline, candidate)
     return [
         family for family, folder in folders.items() if owners & _models_used_by(folder, candidate)
     ]
+
+
+def _owners(baseline: Build, candidate: Build) -> set[str | None]:
+    return {owner(path) for path in changed_files(baseline, candidate) if not is_of_a_part(path)}
 
 
 def is_of_a_part(path: str) -> bool:

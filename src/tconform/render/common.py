@@ -39,6 +39,7 @@ def verdict(headline: str, results: Results) -> str:
     devices = " and ".join(DEVICE_NAMES.get(device, device) for device in whole)
     settings = f"on {devices} in {listed(scope.dtypes)}"
     parts = [f"{counted(scope.checks, 'check')} at profile {results.profile}"]
+    parts += [f"{scope.at_quick} of unedited architectures at quick"] * bool(scope.at_quick)
     parts += [f"only those that -k {scope.selection!r} selects"] * bool(scope.selection)
     parts += [f"shard {results.shards[0][0]} of {results.shards[1]}"] if results.shards else []
     parts += [f"with {' '.join(results.arguments)}"] * bool(results.arguments)

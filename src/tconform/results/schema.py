@@ -230,6 +230,7 @@ class Scope(Struct, kw_only=True):
     devices: list[str]
     dtypes: list[str]
     checks: int  # how many ran, not counting those that no build supports
+    at_quick: int = 0  # checks of unedited architectures, which a gate ran at that profile
     sample: int = 0  # of cases that a gate chose for the simulated device, if it did not run all
     unbuilt: dict[str, str] = {}  # the architectures of which no tiny model could be made, and why
     # For each architecture, the options with which no tiny model could be made, and why.

@@ -31,6 +31,7 @@ class Runner:
     progress: Progress = lambda _name, _done, _total: None
     only: dict[Subject, set[str]] = field(default_factory=dict)  # narrows the checks for a subject
     few: dict[Subject, dict[str, list[int]]] = field(default_factory=dict)  # and this, the cases
+    at_quick: frozenset[str] = frozenset()  # checks that run no more than that profile's cases
     results: dict[Subject, dict[str, dict[int, CaseResult]]] = field(default_factory=dict)
     problems: dict[Subject, str] = field(default_factory=dict)  # why a subject would not start
     # For each case in which changed code ran, by its check and number: some of the lines.
@@ -49,7 +50,9 @@ class Runner:
         for subject, store in stores.items():
             known = self.results.setdefault(subject, {})
             for check in self._checks_for(subject):
-                usual = check.numbers(profile or self.profile)
+                usual = check.numbers(
+                    "quick" if check.id in self.at_quick else profile or self.profile
+                )
                 numbers = self.few[subject][check.id] if subject in self.few else usual
                 missing = set(numbers) - known.setdefault(check.id, {}).keys()
                 kept = store.get(check) if missing and not self.fresh else {}

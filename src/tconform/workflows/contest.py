@@ -1,5 +1,6 @@
 """Run a candidate against its baseline, and confirm each finding before it counts."""
 
+from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import chain, product
@@ -47,6 +48,11 @@ class Contest:
         )
         if problem := trouble(before) or why_nothing_is_proved(after):
             return problem
+        for check in (check for (_, check), holds in self.confirmed.items() if not holds):
+            return (
+                f"{check} failed, but not in a fresh process, so it is flaky or depends on the "
+                "checks before it; run the same selection again with --fresh"
+            )
         ran = [case for s in after for check in s.checks for case in check.cases.values()]
         if self.pairs[0][1].plugin and not any(case.status == "pass" for case in ran):
             return "the plug-in passes no case on either side"
@@ -58,11 +64,6 @@ class Contest:
         if not is_known_good and any(case.failures for case in ran):
             return (
                 f"{before[0].name} passes no comparison, so it cannot excuse the candidate's faults"
-            )
-        for check in (check for (_, check), holds in self.confirmed.items() if not holds):
-            return (
-                f"{check} failed, but not in a fresh process, so it is flaky or depends on the "
-                "checks before it; run the same selection again with --fresh"
             )
         for baseline, candidate in self.pairs:
             old, new = (self.runner.results[subject] for subject in (baseline, candidate))
@@ -103,6 +104,8 @@ class Contest:
         # Most faults show in the first cases of some check, so look at all of those first.
         for profile in dict.fromkeys(["quick", self.runner.profile] if fail_fast else [None]):
             self._run_all(profile, fail_fast=fail_fast)
+            if profile != "quick" and not self.stopped_early and self._widen():
+                self._run_all(profile, fail_fast=fail_fast)
             if simulates and not self.stopped_early and self._add_simulated():
                 self._run_all(profile, fail_fast=fail_fast)
             if self.stopped_early:
@@ -113,6 +116,17 @@ class Contest:
         while not self.stopped_early and self._run_until_alarmed(profile, fail_fast=fail_fast):
             self._confirm_all()
             self.stopped_early = self.blocks
+
+    def _widen(self) -> bool:
+        """Take a check off `quick` if it runs a changed line that none of the full ones does."""
+        runner, lines = self.runner, defaultdict(set)
+        for _, candidate in self.pairs:
+            for (check, _), files in runner.reached.get(candidate, {}).items():
+                lines[check] |= {(file, line) for file, own in files.items() for line in own}
+        covered = {line for check in lines.keys() - runner.at_quick for line in lines[check]}
+        widened = {check for check in runner.at_quick if lines[check] - covered}
+        runner.at_quick -= widened
+        return bool(widened)
 
     def _add_simulated(self) -> bool:
         if cases := cases_that_reach_the_change(self.runner, self.pairs[0][1]):

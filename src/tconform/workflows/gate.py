@@ -64,13 +64,16 @@ def gate(
         results.verdict = verdict(_headline(baseline, candidate, results), results)
         return results, []
     is_chosen = session.own_family or options.families or options.plugin
-    affected, new = ([], []) if is_chosen else _affected(session, [chosen, spec])
+    affected, edited, new = ([], [], []) if is_chosen else _affected(session, [chosen, spec])
     parts = changes.affected_parts(baseline, candidate)
     of_models = affected or (USUAL if options.selection or not parts else ())
     session.select([chosen, spec], [*of_models, *EVERY * bool(parts)])
     parts = list(changes.PARTS) if options.selection else parts
     runner.select(narrowed(runner.checks, parts, None if is_chosen else of_models))
     runner.select(likeliest_first(runner.checks, baseline, candidate))
+    if not is_chosen and options.profile == "full":
+        bystanders = (c for c in runner.checks if c.template and c.family not in edited)
+        runner.at_quick = frozenset(check.id for check in bystanders)
     if fail_fast:
         session.prepare_to_explain()
     contest = run_contest(session, baseline, candidate, accepted, fail_fast=fail_fast)
@@ -88,14 +91,15 @@ def gate(
     return results, [e for e in contest.stale_entries() if not (upgrade and upgrade.needs(e))]
 
 
-def _affected(session: Session, sides: list[specs.Spec]) -> tuple[list[str], list[str]]:
-    """List the families that may run changed code, and those that only the candidate has."""
+def _affected(session: Session, sides: list[specs.Spec]) -> tuple[list[str], list[str], list[str]]:
+    """List the families that may run changed code, those whose own code changed, and new ones."""
     baseline, candidate = session.builds(sides)
     if baseline.digest == candidate.digest:
-        return [], []
+        return [], [], []
     before, after = session.drafter(sides).families
     affected = changes.affected(before | after, baseline, candidate)
-    return expanded(affected, ()), [name for name in after if name not in before]
+    edited = changes.edited(before | after, baseline, candidate)
+    return expanded(affected, ()), edited, [name for name in after if name not in before]
 
 
 def narrowed(
@@ -154,7 +158,7 @@ def findings(session: Session, contest: Contest) -> Results:
         runner.complete([subject.control for subject in subjects])
     results = session.results("gate", subjects)
     results.scope = session.scope(results.subjects[len(contest.pairs) :])
-    results.scope.unchecked = contest.unchecked
+    results.scope.unchecked, results.scope.at_quick = contest.unchecked, len(runner.at_quick)
     if (last := contest.pairs[-1][1]) in runner.few:
         results.scope.sample = sum(map(len, runner.results[last].values()))
     confirmed = {(s.device, s.dtype, c) for (s, c), holds in contest.confirmed.items() if holds}
