@@ -101,7 +101,7 @@ def symptom(cause: Cause) -> str:
 def circumstances(cause: Cause) -> str:
     """Say whether it is silent, whom it hits, and what triggers it."""
     manner = "silent" if is_silent(cause) else "raises" if is_harmful(cause.example) else ""
-    trigger = f"{'needs' if cause.is_shrunk else 'seen with'} {', '.join(cause.needs)}"
+    trigger = f"{'shrinks to' if cause.is_shrunk else 'seen with'} {', '.join(cause.needs)}"
     is_told = cause.blocking and not is_a_removal(cause)
     return "; ".join(
         filter(None, [manner * is_told, families(cause), trigger * (is_told and bool(cause.needs))])

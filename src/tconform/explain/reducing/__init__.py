@@ -12,7 +12,7 @@ from tconform.results.outcomes import Outcome
 from tconform.running.client import Worker
 from tconform.running.protocol import Attempted, Listed
 
-MOST_ATTEMPTS = 80
+MOST_ATTEMPTS = 120
 
 
 def reproducer(
@@ -64,7 +64,10 @@ class _Reduction:
         if self.good or not self.failure.startswith("AssertionError"):
             self._keep_any(edits.without_statements)
             self._keep_any(edits.without_options)
-        self._keep_any(edits.within_helpers)
+            self._keep_any(plain_forms.of_calls)  # which a `try` or an option may have hindered
+            self._keep_any(edits.without_unread_results)
+            self._keep_any(edits.with_one_branch)
+            self._keep_any(edits.within_helpers)
         return self.script
 
     def _on_good(self, script: str) -> Attempted:
@@ -101,6 +104,7 @@ class _Reduction:
                 is_kept = self._keep_other_failure(self._expecting_the_good(script))
             if is_kept:
                 return
+        self._keep(plain_forms.with_the_same_weights(self.script))
 
     def _expecting_the_good(self, script: str) -> str | None:
         if not self.good:

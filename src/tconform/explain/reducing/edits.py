@@ -78,14 +78,49 @@ def without_options(script: str) -> Iterator[Version]:
                 yield f"{name} {keyword.arg}", partial(_with, tree, call.keywords, keyword, [])
 
 
-def within_helpers(script: str) -> Iterator[Version]:
-    """Drop the branches that serve other cases and other releases."""
+def with_one_branch(script: str) -> Iterator[Version]:
+    """Drop the helpers' branches that serve other cases and other releases."""
     tree = parse(script)
-    for helper in (s for s in reversed(tree.body) if isinstance(s, ast.FunctionDef)):
+    for node in (node for helper in _helpers(tree) for node in ast.walk(helper)):
+        if isinstance(node, ast.If | ast.IfExp):
+            for side in ("orelse", "body"):
+                yield f"{side} {_text(node)}", partial(_replaced, tree, node, getattr(node, side))
+
+
+def without_unread_results(script: str) -> Iterator[Version]:
+    """Drop what a helper returns under a name that the script itself never mentions."""
+    tree = parse(script)
+    own = " ".join(_text(s) for s in tree.body if not isinstance(s, _DEFINITIONS))
+    for helper in _helpers(tree):
+        for node in ast.walk(helper.body[-1]) if isinstance(helper.body[-1], ast.Return) else ():
+            if isinstance(node, ast.Dict):
+                pairs = zip(node.keys, node.values, strict=True)
+                read = {key: value for key, value in pairs if key and _text(key) in own}
+                if len(read) < len(node.keys):
+                    fewer = ast.Dict([*read], [*read.values()])
+                    yield _text(node), partial(_replaced, tree, node, fewer)
+
+
+def within_helpers(script: str) -> Iterator[Version]:
+    tree = parse(script)
+    for helper in _helpers(tree):
         for statement in reversed(helper.body[:-1]):
             if not _is_read_later(statement, helper):
-                others = statement.orelse if isinstance(statement, ast.If) else []
-                yield _text(statement), partial(_with, tree, helper.body, statement, others)
+                yield _text(statement), partial(_with, tree, helper.body, statement, [])
+
+
+def _helpers(tree: ast.Module) -> list[ast.FunctionDef]:
+    """List the longest first, in case the attempts run out."""
+    helpers = (statement for statement in tree.body if isinstance(statement, ast.FunctionDef))
+    return sorted(helpers, key=lambda helper: -len(_text(helper)))
+
+
+def _replaced(tree: ast.Module, old: ast.AST, new: ast.AST | list[ast.stmt]) -> str:
+    class Replacer(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> Any:
+            return new if node is old else self.generic_visit(node)
+
+    return ast.unparse(Replacer().visit(tree))
 
 
 def states_its_expectation(script: str) -> bool:

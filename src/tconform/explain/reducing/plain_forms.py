@@ -20,6 +20,9 @@ WEIGHTS = """
 torch.manual_seed({seed})
 for _, weight in sorted(IT.named_parameters()):
     weight.data.normal_(0, {spread})"""
+SAME_WEIGHTS = """
+for name, weight in IT.named_parameters():
+    weight.data.copy_({made})"""
 
 
 def _call(function: str, *args: str, **kwargs: str | None) -> str:
@@ -135,9 +138,17 @@ CALLS: dict[str, Form] = {
 
 def of_models(script: str) -> Iterator[str]:
     """Yield the script with plainly made models: with transformers' own weights, then larger."""
-    for spread in (0.5, 0.2) if "\nexpected = " in script else (0, 0.5):
+    for spread in (0.5, 1.0, 0.2) if "\nexpected = " in script else (0, 0.5):
         plain = _rewritten(script, _models(spread))
         yield from dict.fromkeys([plain.replace("folded(actual)", "actual.flatten()[-8:]"), plain])
+
+
+def with_the_same_weights(script: str) -> str:
+    def model(config: str, seed: str, gains: str | None = None, **placement: str) -> str:
+        made = _call("seeded_weight", "name", "weight.shape", seed, gains=gains)
+        return _model(0, config, seed, **placement) + SAME_WEIGHTS.format(made=made)
+
+    return _rewritten(script, {"build_model": model})
 
 
 def of_calls(script: str) -> Iterator[Version]:
@@ -164,5 +175,5 @@ def _plainly(statement: ast.stmt, forms: dict[str, Form]) -> str:
                 return text.partition(RESULT)[0] + text.partition(RESULT)[2].partition("\n")[0]
             target = ast.unparse(statement.targets[0])
             whole = text if RESULT in text else RESULT + text
-            return whole.replace(RESULT, f"{target} = ").replace("(IT.", f"({target}.")
+            return whole.replace(RESULT, f"{target} = ").replace("IT.named", f"{target}.named")
     return ast.unparse(statement)
