@@ -111,6 +111,12 @@ def bisect(session: nox.Session) -> None:
 
 
 @nox.session
+def show(session: nox.Session) -> None:
+    """Print one finding of the last run in full: nox -s show -- 1"""
+    tconform(session, "show")
+
+
+@nox.session
 def advise(session: nox.Session) -> None:
     """Say what an upgrade fixes and breaks, from the history: nox -s advise -- 4.44 4.57"""
     tconform(session, "advise")

@@ -1,6 +1,7 @@
 """From a plug-in's failures on each release to the answer for its owner."""
 
 from msgspec.structs import replace
+from sample_results import sample
 
 from tconform.results.blame import own_failures
 from tconform.results.outcomes import ENDING, CaseResult, Outcome
@@ -59,3 +60,14 @@ def test_what_fails_on_every_release_is_not_right():
     findings = [Finding(CHECK, Outcome("logits", "wrong", 1.0))]
     (span,) = answered(Standing("1", findings, PLAIN), Standing("2", findings, PLAIN)).spans
     assert (span.fails, span.cause.startswith("silently wrong")) == (True, True)
+
+
+def test_a_feature_of_every_passing_case_is_no_exception():
+    passed = CaseResult([Outcome("logits", "pass")])
+    features = {0: ["grouped heads"], 1: ["grouped heads", "padded batches"]}
+    cases = {0: passed, 1: passed}
+    stock = CheckResult(id=CHECK, family="llama", status="pass", cases=cases, digests={})
+    cases = {0: passed, 1: CaseResult([], crash("KeyError: 1"))}
+    own = replace(stock, cases=cases, features=features, blame="plugin")
+    sides = (replace(sample(2).subjects[0], checks=[check]) for check in (own, stock))
+    assert answered(Standing.of(*sides)).spans[0].cause == "right, except with padded batches"

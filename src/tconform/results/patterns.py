@@ -44,7 +44,11 @@ class Patterns:
         return [firsts[status] for status in ("inert", "crash", "wrong") if status in firsts]
 
     def state(self, standing: Standing) -> tuple[str, ...]:
-        kinds = tuple(root.kind for root in self.roots(standing))
+        # To be wrong in every use is another state than to be wrong with some feature.
+        kinds = tuple(
+            root.kind + " at times" * (root.failure.status == "wrong" and bool(root.features))
+            for root in self.roots(standing)
+        )
         return kinds or (RIGHT if standing.is_ever_right else UNDECIDED,)
 
     def _never_passes(self, finding: Finding) -> bool:

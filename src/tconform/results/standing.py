@@ -68,12 +68,6 @@ class Standing:
     @classmethod
     def of(cls, subject: SubjectResult, control: SubjectResult) -> "Standing":
         stock = {check.id: check for check in control.checks}
-        findings = [
-            Finding(check.id, failure, frozenset(check.features.get(number, ())), number)
-            for check in subject.checks
-            if check.blame == "plugin"
-            for number, failure in own_failures(check, stock[check.id])
-        ]
         passes = {
             (check.id, number): check.family in FAMILIES or _has_recorded_numbers(case)
             for check in subject.checks
@@ -81,6 +75,20 @@ class Standing:
             if case.status == "pass"
             if any(o.status == "pass" and not o.is_aside for o in case.comparisons)
         }
+        features = {
+            (check.id, number): frozenset(check.features.get(number, ()))
+            for check in subject.checks
+            for number in check.cases
+        }
+        # What every passing case has too, as all do with one --config, explains no failure.
+        shared = [features[case] for case in passes or features]
+        harmless = frozenset.intersection(*shared) if shared else frozenset()
+        findings = [
+            Finding(check.id, failure, features[check.id, number] - harmless, number)
+            for check in subject.checks
+            if check.blame == "plugin"
+            for number, failure in own_failures(check, stock[check.id])
+        ]
         masked = sum(check.blame == "upstream" for check in subject.checks)
         findings.sort(key=lambda finding: finding.rank)
         return cls(subject.name, findings, set(passes), masked, not any(passes.values()))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tconform.builds import specs
-from tconform.render.common import verdict
+from tconform.render.common import counted, verdict
 from tconform.results.blocking import Judge
 from tconform.results.grouping import compare_all
 from tconform.results.schema import Results
@@ -77,6 +77,5 @@ def _headline(results: Results) -> str:
             else "No comparison passes on any build, and each fails alike."
         )
     blocking = sum(cause.blocking for cause in results.causes)
-    return (
-        f"Changes in {len({c.check for c in results.changes})} checks; blocking causes: {blocking}."
-    )
+    checks = counted(len({change.check for change in results.changes}), "check")
+    return f"Changes in {checks}; blocking causes: {blocking}."

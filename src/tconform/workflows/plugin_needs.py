@@ -9,7 +9,7 @@ from tconform.results.uses import features_of
 from tconform.running.process import Subject
 from tconform.running.runner import Runner
 
-MOST_SHRUNK = 12  # on one build
+MOST_SHRUNK = 30  # on one build
 
 
 @dataclass
