@@ -68,6 +68,10 @@ def register() -> None:
     for name in NARROWED.split():
         narrowed = partial(_under_autocast, getattr(torch.ops.aten, name).default)
         aten.impl(name, narrowed, "AutocastPrivateUse1")
+    for name in ("convolution", "convolution_backward"):  # torch has a default that only raises
+        aten.impl(name, partial(dispatch, getattr(torch.ops.aten, name).default), "PrivateUse1")
+    for key in ("Conjugate", "Negative"):  # torch would resolve these by copying, without end
+        aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
     # As on CUDA, a module that is moved keeps its parameter objects, and so its ties.
     aten.impl("_has_compatible_shallow_copy_type", lambda *_: True, "PrivateUse1")
 

@@ -15,6 +15,7 @@ GENERATOR = torch.Generator()  # so that the device's draws do not use up the CP
 
 # The CPU's kernels of these touch only sizes and strides, whichever device holds the data.
 RESHAPES = {aten.as_strided, aten.view, aten._reshape_alias, aten.unfold}
+RESHAPES |= {aten.view_as_complex, aten.view_as_real}
 # These take their indices from either device.
 INDEXING = {aten.index, aten._index_put_impl_}
 # Like pointwise operators, these take a single number from the CPU.
@@ -41,9 +42,15 @@ def _kernel_for(operator: Any) -> Callable[..., Any]:
 
 
 def _copy(source: Tensor, target: Tensor, _non_blocking: bool = False) -> Tensor:
-    twin = to_host(source)
-    to_host(target).copy_(twin.conj() if source.is_conj() and not source.is_cpu else twin)
+    _as_it_reads(target).copy_(_as_it_reads(source))
     return target
+
+
+def _as_it_reads(tensor: Tensor) -> Tensor:
+    """Return the twin, conjugated or negated if the tensor is marked so."""
+    twin = to_host(tensor)
+    twin = twin.conj() if tensor.is_conj() != twin.is_conj() else twin
+    return torch._neg_view(twin) if tensor.is_neg() != twin.is_neg() else twin
 
 
 class _Kernel:

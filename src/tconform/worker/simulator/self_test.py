@@ -21,6 +21,19 @@ def _tied_gradient(here: Tensor, _: Tensor) -> Any:
     return first.weight.grad
 
 
+def _convolution_gradient(here: Tensor, _: Tensor) -> Any:
+    with torch.enable_grad():
+        torch.conv1d(here.requires_grad_()[None], here[None]).sum().backward()
+    return here.grad
+
+
+def _rotation_gradient(here: Tensor, _: Tensor) -> Any:
+    with torch.enable_grad():
+        turned = torch.view_as_complex(here.requires_grad_()) * torch.polar(here[0], here[1])
+        torch.view_as_real(turned).sum().backward()
+    return here.grad
+
+
 def _under_autocast(here: Tensor, _: Tensor) -> Tensor:
     with torch.autocast(here.device.type, torch.bfloat16):
         return here @ here
@@ -39,6 +52,8 @@ ALLOWED: dict[str, Use] = {
         9, generator=torch.Generator(here.device).manual_seed(0), device=here.device
     ),
     "tied weights": _tied_gradient,
+    "a convolution": _convolution_gradient,
+    "complex numbers": _rotation_gradient,
     "autocast": _under_autocast,
 }
 REFUSED: dict[str, Use] = {
