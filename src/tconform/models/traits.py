@@ -20,7 +20,7 @@ def _traits(data: Data) -> Iterator[str]:
     for field in _fields(type(data)):
         value = getattr(data, field.name)
         if isinstance(value, str | bool) and field.name not in {"source", "text"}:
-            yield f"{field.name}:{str(value).lower()}"
+            yield f"{field.name}:{str(value).lower().replace(' ', '-')}"
         if value != field.default and not field.required:
             yield field.name
         for part in value if isinstance(value, tuple) else [value]:
