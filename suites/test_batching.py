@@ -58,7 +58,6 @@ def served(subject, module, case):
 
 def assert_answers(name, model, case, request, answer):
     """The answer is what the prompt gives alone. A sampled one is judged along its own tokens."""
-    assert_equal(f"{name}: error", answer["error"], None)
     assert_equal(f"{name}: prompt", answer["prompt"], list(request.tokens))
     rules = replace(case.rules, num_return_sequences=1, **request.own)
     alone = Generation(model=case.model, prompt=Prompt(tokens=(request.tokens,)), rules=rules)

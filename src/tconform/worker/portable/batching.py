@@ -29,6 +29,13 @@ def answer_of(output: Any) -> dict[str, Any]:
     }
 
 
+def raise_any_failure(answers: Any, is_cut_short: bool) -> None:
+    """Timing decides which requests hear of a failure, so any failure ends the case in one way."""
+    errors = [answer["error"] for answer in answers if answer["error"]]
+    if errors or is_cut_short:
+        raise RuntimeError(f"not every request was answered: {errors[:1]}")
+
+
 def all_at_once(
     model: Any, prompts: Any, settings: Any, config: Any, route: str
 ) -> list[list[Any]]:
@@ -44,6 +51,7 @@ def all_at_once(
         prompts, None if route == "model" else settings, config, **options
     )
     answers = list(map(answer_of, outputs.values()))
+    raise_any_failure(answers, len(answers) < len(prompts) * each)
     return [answers[start : start + each] for start in range(0, len(prompts) * each, each)]
 
 
@@ -99,10 +107,12 @@ def managed(model: Any, requests: Any, settings: Any, config: Any, by_id: bool) 
                     if by_id and output.request_id != asked:
                         raise AssertionError(f"asked for {asked}, and got {output.request_id}")
                     take(output)
+            has_died = not manager.is_running()
         finally:
             manager.stop(block=True)
     while output := manager.get_result(timeout=0):
         take(output)
+    raise_any_failure([answer for copies in answers for answer in copies], has_died)
     for outputs in streams.values():  # fetching by id can reorder a stream
         parts = sorted((output.generated_tokens for output in outputs), key=len)
         if any(
