@@ -97,7 +97,9 @@ class Tree:
 def copy_of_release():
     def copy(folder, release="4.43.4"):
         source = release_folder(Version(release), Index()).path / "transformers"
-        shutil.copytree(source, folder / "transformers")
+        shutil.copytree(
+            source, folder / "transformers", ignore=shutil.ignore_patterns("__pycache__")
+        )
         return Tree(folder)
 
     return copy
