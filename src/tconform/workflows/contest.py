@@ -119,7 +119,7 @@ class Contest:
 
     def _widen(self) -> bool:
         """Take a check off `quick` if it runs a changed line that none of the full ones does."""
-        runner, lines = self.runner, defaultdict(set)
+        runner, lines = self.runner, defaultdict[str, set[tuple[str, int]]](set)
         for _, candidate in self.pairs:
             for (check, _), files in runner.reached.get(candidate, {}).items():
                 lines[check] |= {(file, line) for file, own in files.items() for line in own}
