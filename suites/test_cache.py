@@ -111,7 +111,8 @@ def test_operations_keep_it_right(subject, case):
 def test_overflow_raises_or_stays_right(subject, case):
     """A static cache that is fed more than it can hold raises, or still gives the right logits.
 
-    Its documented capacity is `max_cache_len`; nothing allows it to forget in silence.
+    Its documented capacity is `max_cache_len`. With a window it rolls by design, so there it is
+    only filled.
     """
     model = subject.build(case.model)
     cache = model.new_cache("static", case.prompt.batch, case.capacity)
@@ -122,6 +123,8 @@ def test_overflow_raises_or_stays_right(subject, case):
             assert_equal("capacity", cache.get_max_length(), case.capacity)
     for start, stop in case.pieces:
         overflows = stop > case.capacity
+        if overflows and case.model.active_window:
+            raise Unsupported("nothing is promised of a rolling cache past its capacity")
         if overflows and subject.device == "cuda":
             raise Unsupported("on a GPU, an index out of range takes the process with it")
         with may_refuse(IndexError, RuntimeError, ValueError, saying=OVERFLOWS * overflows):

@@ -150,7 +150,11 @@ def _moves_loss(name: str, value: Any) -> Question:
         declared = name in inspect.signature(function).parameters
         return declared or p.works(lambda: _differ(loss(), loss(**{name: value})), TypeError)
 
-    return _in_the_library(probe)
+    def can_be_given(p: Probe) -> bool:
+        parameters = inspect.signature(p.model_class.forward).parameters.values()
+        return any(one.name == name or one.kind == one.VAR_KEYWORD for one in parameters)
+
+    return lambda p: can_be_given(p) and _in_the_library(probe)(p)
 
 
 def _takes_cache_objects(p: Probe) -> bool:
