@@ -136,8 +136,16 @@ def wheelhouse(session: nox.Session) -> None:
 
 @nox.session
 def history(session: nox.Session) -> None:
-    """Run every release, and remake reports/history.json."""
+    """Run the witnesses of the known issues on every release, into reports/history.json."""
     tool(session, "history")
+
+
+@nox.session
+def live_faults(session: nox.Session) -> None:
+    """Remake docs/live-faults/ from the history."""
+    install_group(session, "lint")
+    tool(session, "live_faults")
+    session.run(str(ENVIRONMENT / "bin" / "ruff"), "format", "docs")
 
 
 @nox.session

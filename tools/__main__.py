@@ -24,7 +24,15 @@ def parser() -> Parser:
     history = commands.add_parser("history", help="run every release, for `advise` to answer from")
     history.add_argument("releases", nargs="*", metavar="SPEC", help="default: every release")
     add_out(history, "reports")
-    add_running(history, "full")
+    history.add_argument("-k", metavar="EXPR", help="only these witnesses, such as issues/sink")
+    history.add_argument("--family", type=list_of(str), metavar="NAME,NAME", help="default: all")
+    history.add_argument("--why", action="store_true", help="print what each witness raised")
+    history.add_argument("--jobs", type=positive, metavar="N", help="default: one for each core")
+    add_wheelhouse(history)
+
+    live = commands.add_parser("live_faults", help="write a script for each fault that is alive")
+    add_out(live, "docs/live-faults")
+    add_wheelhouse(live)
 
     bench = commands.add_parser("bench", help="time the commands, and compare with the targets")
     bench.add_argument("names", nargs="*", metavar="PART", help="default: all")

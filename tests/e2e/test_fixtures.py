@@ -44,7 +44,8 @@ def traits():
 
 def test_no_symptom_names_a_check_or_a_trait_that_does_not_exist(traits):
     known = {word for drawn in traits.values() for words in drawn for word in words}
-    for symptom in [*(i for i in ledger.issues() if i.families == EVERY), *episode_table.load([])]:
+    seen = [s for issue in ledger.issues().values() if issue.families == EVERY for s in issue.seen]
+    for symptom in [*seen, *episode_table.load([])]:
         assert any(Expression(symptom.check or "/").within(check) for check in traits), symptom
         words = set(symptom.case.replace("(", " ").replace(")", " ").split()) - {"and", "or", "not"}
         assert words - {"source-spelling:rope_parameters"} <= known, symptom
@@ -56,8 +57,11 @@ def test_an_issue_that_nothing_shows_any_more_is_stale():
         "Qwen2 ignores its sliding window",
     )
     passed = CaseResult([Outcome("logits", "pass")])
-    assert title in ledger.expected_in("4.43.4", check, {"past-window"}, passed)
-    assert title not in ledger.expected_in("4.46.3", check, {"past-window"}, passed)
+    assert title in ledger.expected_in("4.43.5", check, {"past-window"}, passed)
+    assert title not in ledger.expected_in(
+        "4.43.4", check, {"past-window"}, passed
+    )  # which was run
+    assert title not in ledger.expected_in("4.46.4", check, {"past-window"}, passed)
     assert ledger.stale(Counter({title: 99}), set()) == [title]
     assert ledger.stale(Counter({title: 99}), {title}) == []
 

@@ -1,73 +1,115 @@
 """`tconform advise`: answer from the published history, running nothing."""
 
 from argparse import Namespace
+from collections.abc import Iterator
+from itertools import groupby
 
-from tconform.render.common import counted
+from tconform.models.families import FAMILIES
+from tconform.render.common import counted, listed
 from tconform.render.terminal import say
 from tconform.results import published
-from tconform.workflows.advice import Advisor, Item
+from tconform.results.published import ABSENT, SHOWN, UNKNOWN
+from tconform.workflows.advice import NOT_THERE_YET, Advisor, Fault
 from tconform.workflows.advise import advisor_for, release_in
+from tconform.workflows.relevance import ORDINARY
 
 
 def advise(arguments: Namespace) -> int:
-    advisor = advisor_for(arguments.family or [], arguments.config)
-    old = release_in(arguments.release, advisor.history)
-    scope = arguments.config or ", ".join(advisor.families)
+    named = filter(None, [arguments.release, arguments.upgrade])
+    releases = [release_in(text, published.load()) for text in named]
+    advisor = advisor_for(releases, arguments.family or [], arguments.config, arguments.uses)
+    for release in releases:
+        if absent := advisor.absent_from(release):
+            say(f"transformers {release} has no {listed(absent)}.", "bold")
+    if advisor.absent_from(releases[-1]) == advisor.families:
+        return 0
+    scope = arguments.config or listed(advisor.families)
     if arguments.upgrade:
-        _show_upgrade(advisor, old, release_in(arguments.upgrade, advisor.history), scope)
+        _show_upgrade(advisor, scope, *releases)
     else:
-        _show_release(advisor, old, scope)
+        _show_release(advisor, scope, *releases)
+    if others := [family for family in advisor.families if family not in FAMILIES]:
+        say(
+            f"\nMost faults of shared code, such as generate, were not tried on {listed(others, 3)}"
+            ", nor were features and defaults. `--family llama` lists those."
+        )
     return 0
 
 
-def _show_release(advisor: Advisor, release: str, scope: str) -> None:
-    if not _show_lacks(advisor, release):
-        return
+def _show_release(advisor: Advisor, scope: str, release: str) -> None:
     faults = advisor.faults(release)
+    by_tier = groupby(faults, key=lambda fault: advisor.user.tier_of(fault.issue))
+    tiers = {tier: list(members) for tier, members in by_tier}
     yanked = ", which was yanked," * (release in advisor.history.yanked)
-    say(f"transformers {release}{yanked} has {counted(len(faults), 'known fault')} for {scope}.")
-    for entry in sorted(faults, key=lambda entry: entry.topic.kind):
-        say(f"\n{_line(entry)}", "bold")
-        if nearest := advisor.nearest_without(entry, release):
-            say(f"  Nearest without it: {' and '.join(nearest)}")
-        else:
-            say("  No release is shown to be without it.")
-        if likely := advisor.likely_fixed_in(entry, release):
-            say(f"  Likely gone in {likely}, where other faults hide the proof.")
-        if gone := advisor.gone_with_its_feature(entry, release):
-            say(f"  {gone} no longer has the feature.")
-        if entry.topic.link:
-            say(f"  {entry.topic.link}")
-    _explain_likely(faults)
+    ordinary = len(tiers.get(ORDINARY, []))
+    say(
+        f"transformers {release}{yanked} has {counted(ordinary, 'known fault')} in ordinary use, "
+        f"and {counted(len(faults) - ordinary, 'other')}, for {scope}."
+    )
+    for tier, members in tiers.items():
+        say(f"\n{tier}:", "bold")
+        for fault in members:
+            details = _details(advisor, fault, release) if tier == ORDINARY else ()
+            say("\n    ".join([_line(fault), *details, _way_out(advisor, fault, release)]))
+    if unknown := advisor.faults(release, UNKNOWN):
+        say(
+            f"\nUnknown, since the witness failed in another way: {counted(len(unknown), 'fault')}."
+        )
 
 
-def _show_upgrade(advisor: Advisor, old: str, new: str, scope: str) -> None:
-    _show_lacks(advisor, old)
-    _show_lacks(advisor, new)
-    say(f"From transformers {old} to {new}, for {scope}:")
-    groups = advisor.upgrade(old, new)
-    for heading, entries in groups.items():
-        say(f"\n{heading}:{' nothing' * (not entries)}", "bold")
-        for entry in entries:
-            say(f"  {_line(entry)}")
-    _explain_likely([entry for entries in groups.values() for entry in entries])
+def _show_upgrade(advisor: Advisor, scope: str, old: str, new: str) -> None:
+    def faults(before: str, after: str, *, in_detail: bool = False) -> list[str]:
+        return [
+            "\n    ".join([_line(fault), *(_details(advisor, fault, new) if in_detail else ())])
+            for fault in advisor.faults_that_go(old, before, new, after)
+        ]
+
+    def changes(found: dict[str, list[str]]) -> list[str]:
+        return [f"  {what} [{listed(families)}]" for what, families in found.items()]
+
+    yanked = ", which was yanked" * (new in advisor.history.yanked)
+    say(f"From transformers {old} to {new}{yanked}, for {scope}:")
+    always = {
+        "Breaks": faults(ABSENT, SHOWN, in_detail=True),
+        "Differs": changes(advisor.differences(old, new)),
+        "Changes defaults": changes(advisor.changed_defaults(old, new)),
+        "Removes": changes(advisor.removed(old, new)),
+        "Fixes": faults(SHOWN, ABSENT),
+        "Brings, with features that are new": faults(NOT_THERE_YET, SHOWN),
+        "Leaves": faults(SHOWN, SHOWN),
+    }
+    doubts = {
+        f"In {new}; unknown in {old}, where the witness fails in another way": faults(
+            UNKNOWN, SHOWN
+        ),
+        f"In {old}; unknown in {new}, where the witness fails in another way": faults(
+            SHOWN, UNKNOWN
+        ),
+        f"Not in {old}; unknown in {new}, where the witness fails in another way": faults(
+            ABSENT, UNKNOWN
+        ),
+    }
+    for heading, lines in (always | {k: lines for k, lines in doubts.items() if lines}).items():
+        say(f"\n{heading}:{' nothing known' * (not lines)}", "bold")
+        for line in lines:
+            say(line)
 
 
-def _show_lacks(advisor: Advisor, release: str) -> bool:
-    """Say what the release lacks of what is needed. Return whether it has any of the families."""
-    lacks = {entry.topic.title: entry.families for entry in advisor.lacking(release)}
-    if absent := lacks.pop(published.THE_FAMILY, []):
-        say(f"transformers {release} has no {' and no '.join(absent)}.", "bold")
-    if lacks:
-        say(f"transformers {release} lacks what this model needs: {', '.join(lacks)}.", "bold")
-    return set(absent) != set(advisor.families)
+def _line(fault: Fault) -> str:
+    issue = fault.issue
+    return f"  {issue.title} [{issue.nature}; {issue.use}; {listed(fault.families, 4)}]"
 
 
-def _line(entry: Item) -> str:
-    remarks = filter(None, [entry.topic.kind, ", ".join(entry.families)])
-    return f"{entry.topic.title} [{'; '.join(remarks)}]{' (likely)' * (not entry.is_shown)}"
+def _details(advisor: Advisor, fault: Fault, release: str) -> Iterator[str]:
+    yield f"Trigger: {fault.issue.trigger}"
+    if workaround := advisor.workaround(fault, release):
+        yield f"Workaround: {workaround}"
+    if fault.issue.link:
+        yield fault.issue.link
 
 
-def _explain_likely(entries: list[Item]) -> None:
-    if not all(entry.is_shown for entry in entries):
-        say("\n(likely): another fault hides this one, so the ledger's range of releases decides.")
+def _way_out(advisor: Advisor, fault: Fault, release: str) -> str:
+    nearest = " and ".join(advisor.nearest_without(fault, release))
+    said = f"Nearest without it: {nearest}" if nearest else "No release is shown to be without it"
+    gone = advisor.gone_with_its_feature(fault, release)
+    return f"{said}; {gone} no longer has the feature" if gone else said

@@ -82,6 +82,9 @@ def parser() -> Parser:
     advise.add_argument("upgrade", nargs="?", metavar="UPGRADE", help="the release to move to")
     _add_family(advise)
     _add_config(advise)
+    advise.add_argument(
+        "--uses", action="append", metavar="LIST", help="leave out faults of other features"
+    )
 
     trace = command("trace", "show what attention receives, side by side across builds")
     _add_specs(trace)

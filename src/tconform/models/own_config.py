@@ -46,7 +46,7 @@ def own_model(place: str) -> OwnModel:
 
 
 def of_config(whole: dict[str, Any], place: str) -> OwnModel:
-    text = _text_part(whole, place)
+    text = text_part(whole, place)
     if text["model_type"] in map(model_type, FAMILIES):
         shrunk = shrink(whole, place)
         return OwnModel(family_of(text), shrunk.account, config=shrunk.config)
@@ -58,7 +58,7 @@ def of_config(whole: dict[str, Any], place: str) -> OwnModel:
     return OwnModel(text["model_type"], account, file=json.dumps(kept))
 
 
-def _text_part(whole: dict[str, Any], name: str) -> dict[str, Any]:
+def text_part(whole: dict[str, Any], name: str) -> dict[str, Any]:
     config = nested if isinstance(nested := whole.get("text_config"), dict) else whole
     if config is nested and "model_type" not in config:
         config = config | {"model_type": f"{whole.get('model_type')}_text"}
@@ -122,7 +122,7 @@ def _from_hub(name: str) -> Path:
 
 
 def shrink(whole: dict[str, Any], name: str) -> Shrunk:
-    config = _text_part(whole, name)
+    config = text_part(whole, name)
     try:
         family = FAMILIES[family_of(config)]
         model = read(config)

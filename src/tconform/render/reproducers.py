@@ -6,6 +6,12 @@ from tconform.render.markdown import code
 from tconform.results.schema import SIGNATURE, Explanation, Results
 from tconform.results.wording import said
 
+HEADINGS = {
+    "bug": "Bugs",
+    "by-design": "Traps that upstream may intend",
+    "limit": "Options that the release lacks",
+}
+
 
 def name_for(title: str) -> str:
     return "_".join(re.findall(r"[a-z0-9]+", title.lower())[:10]) + ".py"
@@ -18,7 +24,7 @@ def page(results: Results, explanations: dict[str, Explanation]) -> str:
         "",
         "Each script needs only torch and transformers, and exits 1 while the fault is there.",
     ]
-    for kind, heading in [("bug", "Bugs"), ("by-design", "Traps that upstream may intend")]:
+    for kind, heading in HEADINGS.items():
         lines += ["", f"## {heading}", ""]
         for title, explanation in explanations.items():
             if (issue := results.issues[title]).kind == kind:

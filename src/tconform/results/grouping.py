@@ -64,7 +64,7 @@ def name_issues(results: Results) -> None:
         title for subject in results.subjects for check in subject.checks for title in check.issues
     }
     results.issues |= {
-        i.title: KnownIssue(i.kind, i.link) for i in ledger.issues() if i.title in named
+        i.title: KnownIssue(i.kind, i.link) for i in ledger.issues().values() if i.title in named
     }
 
 
@@ -85,16 +85,19 @@ def compare(
     by_cause: dict[tuple[Kind, Status, bool, str, bool, Ruling], list[Difference]] = defaultdict(
         list
     )
-    # An issue that both sides have cannot be why they differ.
-    lasting = set.intersection(
-        *({issue.title for issue in ledger.issues_in(side.version)} for side in (before, after))
-    )
+
+    @cache
+    def lasting(family: str) -> set[str]:
+        """An issue that both sides have cannot be why they differ."""
+        sides = (ledger.issues_in(side.version, family) for side in (before, after))
+        return set.intersection(*({issue.title for issue in issues} for issues in sides))
+
     for old, new in _shared_checks(before, after):
         for found in differences(new.id, old.cases, new.cases):
             ruling = judge.rule(found, after.device, after.dtype)
             by_check[found.check, found.kind].append(ruling)
             issue = _issue(found, old, new)
-            known = issue is not None and issue not in lasting
+            known = issue is not None and issue not in lasting(new.family)
             title = issue if issue and known else title_of(found)
             key = (found.kind, found.now.status, is_harmful(found), title, known, ruling)
             by_cause[key].append(found)

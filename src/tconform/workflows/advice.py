@@ -1,107 +1,130 @@
 """Read off the history what one release has, and what an upgrade changes."""
 
-from collections.abc import Callable, Iterator, Set
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from tconform.results import ledger
-from tconform.results.check_id import parse_id
+from tconform.results.ledger import Issue
 from tconform.results.published import (
     ABSENT,
-    HIDDEN,
+    INAPPLICABLE,
+    NOT_TRIED,
     SHOWN,
     THE_FAMILY,
-    UNSUPPORTED,
+    UNKNOWN,
+    VALUES,
     History,
     Topic,
 )
+from tconform.workflows.relevance import TIERS, User
 
-Concern = Callable[[str, str], bool]  # whether the issue with this title matters in this release
-# Where another fault hides one, the ledger's range says whether it is likely to be there.
-LIKELY, UNLIKELY = "+", HIDDEN
-THERE, NOT_THERE = SHOWN + LIKELY, ABSENT + UNLIKELY
+NOT_THERE_YET = INAPPLICABLE + NOT_TRIED
 
 
 @dataclass(frozen=True)
-class Item:
+class Fault:
     topic: Topic
     families: list[str]
-    is_shown: bool  # and not merely likely
+
+    @property
+    def issue(self) -> Issue:
+        return ledger.issues()[self.topic.name]
 
 
 @dataclass(frozen=True)
 class Advisor:
     history: History
     families: list[str]
-    concerns: Concern
-    needs: Set[str] = frozenset({THE_FAMILY})
+    user: User
 
-    @cached_property
-    def _places(self) -> dict[str, int]:
-        return {release: place for place, release in enumerate(self.history.releases)}
+    def faults(self, release: str, mark: str = SHOWN) -> list[Fault]:
+        return self.faults_that_go(release, mark, release, mark)
 
-    def faults(self, release: str) -> list[Item]:
-        return list(self._where(self.history.issues, release, THERE, release, THERE))
+    def faults_that_go(self, old: str, before: str, new: str, after: str) -> list[Fault]:
+        """List those that have one of these marks on each side, the most harmful first."""
+        found = self._going(self._issues, old, before, new, after)
+        return sorted(
+            (Fault(topic, families) for topic, families in found),
+            key=lambda fault: (TIERS.index(self.user.tier_of(fault.issue)), fault.issue.rank),
+        )
 
-    def lacking(self, release: str) -> list[Item]:
-        """List what the model needs and this release lacks."""
-        needed = [topic for topic in self.history.lacks if topic.title in self.needs]
-        return list(self._where(needed, release, SHOWN, release, SHOWN))
+    def absent_from(self, release: str) -> list[str]:
+        return [family for family in self.families if not self.history.has(family, release)]
 
-    def nearest_without(self, entry: Item, release: str) -> list[str]:
-        """Return the nearest older and the nearest newer release that are shown to be right."""
-        older, newer = self._either_side(entry, release, ABSENT)
+    def nearest_without(self, fault: Fault, release: str) -> list[str]:
+        """Return the nearest older and the nearest newer release on which its witness passes."""
+        older, newer = self._either_side(fault, release, ABSENT)
         return older[-1:] + newer[:1]
 
-    def likely_fixed_in(self, entry: Item, release: str) -> str | None:
-        """Return a newer release that is likely to be right, if none before it is shown to be."""
-        shown, likely = (self._either_side(entry, release, m)[1][:1] for m in (ABSENT, NOT_THERE))
-        return likely[0] if likely != shown else None
+    def gone_with_its_feature(self, fault: Fault, release: str) -> str | None:
+        return next(iter(self._either_side(fault, release, INAPPLICABLE)[1]), None)
 
-    def gone_with_its_feature(self, entry: Item, release: str) -> str | None:
-        return next(iter(self._either_side(entry, release, UNSUPPORTED)[1]), None)
+    def workaround(self, fault: Fault, release: str) -> str:
+        """Return the workaround, if it was seen to help on this release."""
+        in_vain = any(release in fault.topic.uncured.get(family, ()) for family in fault.families)
+        return "" if in_vain else fault.issue.workaround
 
-    def upgrade(self, old: str, new: str) -> dict[str, list[Item]]:
-        issues, lacks = self.history.issues, self.history.lacks
-        groups = {
-            "Breaks": self._where(issues, old, NOT_THERE, new, THERE),
-            "Removes": self._where(lacks, old, ABSENT, new, SHOWN),
-            "Fixes": self._where(issues, old, THERE, new, NOT_THERE),
-            "Brings, with features that are new": self._where(issues, old, UNSUPPORTED, new, THERE),
-            "Leaves": self._where(issues, old, THERE, new, THERE),
-        }
-        return {heading: list(entries) for heading, entries in groups.items()}
+    def removed(self, old: str, new: str) -> dict[str, list[str]]:
+        features = [topic for topic in self.history.lacks if topic.name != THE_FAMILY]
+        return {t.title: families for t, families in self._going(features, old, ABSENT, new, SHOWN)}
 
-    def _either_side(self, entry: Item, release: str, marks: str) -> tuple[list[str], list[str]]:
-        """List the older and the newer releases that have these marks and can be advised."""
+    def changed_defaults(self, old: str, new: str) -> dict[str, list[str]]:
+        changes = defaultdict(list)
+        for topic, families in self._going(self.history.defaults, old, VALUES, new, VALUES):
+            for family in families:
+                was, now = (self.history.value(topic, family, release) for release in (old, new))
+                if was != now:
+                    changes[f"{topic.title}: was {was}, is {now}"].append(family)
+        return changes
+
+    def differences(self, old: str, new: str) -> dict[str, list[str]]:
+        """Say what becomes of a checkpoint that the old release can run."""
+        changes = defaultdict(list)
+        for topic, (family,) in self._going(
+            self.history.logits, old, VALUES, new, VALUES + UNKNOWN
+        ):
+            was, now = (self.history.mark(topic, family, release) for release in (old, new))
+            if was != now:
+                outcome = "cannot be run" if now == UNKNOWN else "gives other logits"
+                changes[f"The same tiny checkpoint {outcome}"].append(family)
+        return changes
+
+    @cached_property
+    def _issues(self) -> list[Topic]:
+        return [t for t in self.history.issues if self.user.can_meet(ledger.issues()[t.name])]
+
+    @cached_property
+    def _limits(self) -> list[Topic]:
+        """List what keeps a release from reading the user's own config."""
+        issues = ((topic, ledger.issues()[topic.name]) for topic in self._issues)
+        return [t for t, i in issues if i.kind == "limit" and i.config and self.user.facts]
+
+    def _either_side(self, fault: Fault, release: str, mark: str) -> tuple[list[str], list[str]]:
+        """List the older and the newer releases that have this mark and can be advised."""
+        history = self.history
 
         def qualifies(name: str) -> bool:
-            return (
-                all(self._mark(entry.topic, family, name) in marks for family in entry.families)
-                and name not in self.history.yanked
-                and not any(set(lack.families) & set(entry.families) for lack in self.lacking(name))
+            return name not in history.yanked and all(
+                history.mark(fault.topic, family, name) == mark
+                and history.has(family, name)
+                and not any(history.shows(limit, family, name) for limit in self._limits)
+                for family in fault.families
             )
 
-        releases, here = self.history.releases, self._places[release]
+        releases, here = history.releases, history.places[release]
         return list(filter(qualifies, releases[:here])), list(filter(qualifies, releases[here:]))
 
-    def _where(
-        self, topics: list[Topic], old: str, marks_before: str, new: str, marks_after: str
-    ) -> Iterator[Item]:
+    def _going(
+        self, topics: list[Topic], old: str, before: str, new: str, after: str
+    ) -> Iterator[tuple[Topic, list[str]]]:
+        mark = self.history.mark
         for topic in topics:
-            marks = {
-                family: (self._mark(topic, family, old), self._mark(topic, family, new))
-                for family in topic.timelines
-                if family in self.families
-            }
-            fits = {f: m for f, m in marks.items() if m[0] in marks_before and m[1] in marks_after}
-            if fits and (not topic.kind or any(self.concerns(topic.title, r) for r in (old, new))):
-                is_shown = any(not {LIKELY, UNLIKELY} & set(pair) for pair in fits.values())
-                yield Item(topic, list(fits), is_shown)
-
-    def _mark(self, topic: Topic, family: str, release: str) -> str:
-        mark = topic.timelines[family][self._places[release]]
-        if mark != HIDDEN or not topic.kind:
-            return mark
-        checks = (check for check in self.history.checks if parse_id(check).is_of(family))
-        return LIKELY if ledger.lists(topic.title, release, checks) else UNLIKELY
+            if families := [
+                family
+                for family in self.families
+                if family in topic.timelines
+                if mark(topic, family, old) in before and mark(topic, family, new) in after
+            ]:
+                yield topic, families

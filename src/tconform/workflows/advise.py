@@ -1,39 +1,49 @@
 """Set up advice for the releases and the model that a user names."""
 
-import json
 from collections.abc import Sequence
-from functools import partial
 from importlib import metadata
 
-from msgspec.structs import replace
 from packaging.version import Version
 
 from tconform.builds import specs
 from tconform.models import own_config
-from tconform.models.reading import read
+from tconform.models.families import USUAL, expanded
 from tconform.results import published
+from tconform.results.uses import named as features_named
 from tconform.support.errors import Unusable
 from tconform.workflows.advice import Advisor
-from tconform.workflows.relevance import can_befall, needs
+from tconform.workflows.relevance import User, facts_of
 
 
-def advisor_for(named: Sequence[str], config: str | None) -> Advisor:
-    history, model = published.load(), None
+def advisor_for(
+    releases: Sequence[str], named: Sequence[str], config: str | None, uses: Sequence[str] | None
+) -> Advisor:
+    history, facts = published.load(), None
+    families = expanded(named or USUAL, history.families)
     if config:
-        text = own_config.shrink(own_config.fetch(config), config).config.shrunk
-        model = replace(read(json.loads(text)), source=text)
-    named = [family for family in named if family not in {"all", "reference"}]
-    if model and named and model.family not in named:
-        raise Unusable("--family leaves out the family of --config")
-    families = [model.family] if model else named or history.families
-    if uncovered := [family for family in families if family not in history.families]:
+        whole = own_config.fetch(config)
+        family = own_config.of_config(whole, config).family
+        if named and family not in families:
+            raise Unusable("--family leaves out the family of --config")
+        named = families = [family]
+        facts = facts_of(own_config.text_part(whole, config))
+    # A group, such as `all`, stands for those of its members that were tried.
+    required = expanded([name for name in named if name not in {"all", "reference"}], ())
+    for family in required:
+        _check_covered(history, family, releases)
+    tried = [family for family in families if set(releases) <= set(history.releases_of(family))]
+    return Advisor(history, tried, User(facts, None if uses is None else features_named(uses)))
+
+
+def _check_covered(history: published.History, family: str, releases: Sequence[str]) -> None:
+    if family not in history.families:
+        raise Unusable(f"the history covers {len(history.families)} model types, and not {family}")
+    for release in (release for release in releases if release not in history.releases_of(family)):
         raise Unusable(
-            f"the history covers {', '.join(history.families)}, and not {uncovered[0]}; "
-            "`tconform matrix` runs the checks on any family that tconform knows"
+            f"{family} on {release} is unknown to the history, which has it on the last patch of "
+            f"each minor from {history.wide[0]}; `tconform matrix {release} --family {family}` "
+            "runs the checks on it"
         )
-    if model:
-        return Advisor(history, families, partial(can_befall, model), needs(model))
-    return Advisor(history, families, lambda *_: True)
 
 
 def release_in(text: str, history: published.History) -> str:

@@ -1,60 +1,64 @@
-"""Tell which known issues can befall one model, and which features it cannot do without."""
+"""Tell which known issues can befall a user, by their model's config and the features they use."""
 
 import json
-import re
-from itertools import product
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
-import msgspec
-from msgspec.structs import replace
-
-from tconform.models.config import config_for
-from tconform.models.description import Description, Rope
-from tconform.models.traits import traits
-from tconform.results import ledger
-from tconform.results.published import THE_FAMILY
+from tconform.models.families import FAMILIES, model_type
+from tconform.models.reading import read
+from tconform.results.ledger import Issue
 from tconform.support.expression import Expression
 
-_CHOSEN_IN_USE = {"attention", "dtype", "pad_token", "attention_dropout", "layer_dropout"}
-_NEED_A_WINDOW = re.compile(r"(fills|past)-window$|cache:(sliding|trimmed)")
+TIERS = ORDINARY, SOME_CONFIGS, OCCASIONAL, RARE = (
+    "In ordinary use",
+    "In ordinary use of some configs",
+    "With less common features",
+    "In rare use",
+)
 
 
-def can_befall(model: Description, title: str, release: str) -> bool:
-    """The model settles some of the traits that an entry names. Try the others both ways."""
-    fields = {field.name for kind in (Description, Rope) for field in msgspec.structs.fields(kind)}
-    settled = (fields - _CHOSEN_IN_USE) | model.situations().keys()
-    own = {word for word in traits(model) if word.partition(":")[0] not in _CHOSEN_IN_USE}
+@dataclass(frozen=True)
+class User:
+    facts: frozenset[str] | None = None  # of their config, if they gave one
+    uses: frozenset[str] | None = None
 
-    def is_open(word: str) -> bool:
-        if _NEED_A_WINDOW.search(word):
-            return model.active_window is not None
-        return not {word, word.partition(":")[0]} & settled
+    def can_meet(self, issue: Issue) -> bool:
+        fits = self.facts is None or not issue.config or Expression(issue.config).among(self.facts)
+        return fits and (self.uses is None or self.uses.issuperset(issue.needs))
 
-    def is_possible(case: str) -> bool:
-        names = set(re.findall(r"[^\s()]+", case)) - {"and", "or", "not"}
-        choices = product(*([(), (word,)] for word in names if is_open(word)))
-        expression = Expression(case)
-        return any(expression.among(own.union(*chosen)) for chosen in choices)
-
-    entries = (issue for issue in ledger.issues_in(release) if issue.title == title)
-    return any(not issue.case or is_possible(issue.case) for issue in entries)
+    def tier_of(self, issue: Issue) -> str:
+        if issue.use == "rare":
+            return RARE
+        if issue.use == "occasional" and not (self.uses and issue.needs):
+            return OCCASIONAL
+        return SOME_CONFIGS if issue.config and self.facts is None else ORDINARY
 
 
-def needs(model: Description) -> set[str]:
-    """Name the features without which a release refuses the model's file, or misreads it."""
-    assert model.source
-    file = json.loads(model.source)
-    keys = set(config_for(replace(model, source=None))) - _CHOSEN_IN_USE
-    if not model.active_window:
-        keys.discard("layer_types")
-    if "rope_theta" in keys and "rope_theta" not in file:
-        keys.add("rope_parameters")
-    features = {THE_FAMILY, *(f"option {key}" for key in keys)}
-    if rope := model.rope:
-        in_old_form = (file.get("rope_scaling") or {}).keys() == {"type", "factor"}
-        wanted = {
-            "RoPE types by name": not (in_old_form and rope.kind in {"linear", "dynamic"}),
-            "YaRN's mscale": bool(rope.mscale),
-            "YaRN's truncate": rope.truncate is False,
-        }
-        features |= {feature for feature, is_needed in wanted.items() if is_needed}
-    return features
+def facts_of(config: dict[str, Any]) -> frozenset[str]:
+    """Name what is true of a config, in the words of docs/known-issues.md."""
+    stated = list(_stated(config))
+    facts = {key for key, value in stated if value}
+    facts |= {f"{key}:{_spelt(value)}" for key, value in stated}
+    kinds = {value for key, value in stated if key in {"rope_type", "type"}} - {"default", None}
+    facts |= {f"rope:{kind}" for kind in kinds} | ({"rope"} if kinds else set())
+    has_window = "sliding_window" in facts and "use_sliding_window:false" not in facts
+    if config["model_type"] in map(model_type, FAMILIES):  # whose defaults we know
+        model = read(config)
+        has_window, situations = model.active_window is not None, model.situations()
+        facts |= {name for name in ("own-head-dim", "heads-do-not-divide") if situations[name]}
+    if has_window or "sliding_window" in facts:
+        facts.add("window" if has_window else "unused-window")
+    return frozenset(facts)
+
+
+def _stated(block: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield each key with its value, those within a block for RoPE too."""
+    for key, value in block.items():
+        yield key, bool(value) if isinstance(value, dict | list) else value
+        if isinstance(value, dict) and (key.startswith("rope_") or key.endswith("_attention")):
+            yield from _stated(value)
+
+
+def _spelt(value: Any) -> str:
+    return json.dumps(value).strip('"').removesuffix(".0")

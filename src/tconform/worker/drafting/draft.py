@@ -53,7 +53,7 @@ def _drafted(model_type: str, seed: int, own_file: str | None, attempt: int) -> 
     given: dict[str, Any] = json.loads(own_file or "{}") | {"model_type": model_type}
     whole = models.config_from_file(given)
     config = merged(given, tiny_config(whole, attempt, frozenset(given)))
-    _refuse_unless_tiny(config)
+    refuse_unless_tiny(config)
     variants = [Variant({}, _weights(_sensitive_model(config)))]
     if own_file:
         return Blueprint(model_type=model_type, config=config, variants=variants)
@@ -106,7 +106,7 @@ def _variant(
         return None
 
 
-def _refuse_unless_tiny(config: dict[str, Any]) -> None:
+def refuse_unless_tiny(config: dict[str, Any]) -> None:
     try:
         with torch.device("meta"):
             model = transformers.AutoModelForCausalLM.from_config(models.config_from_file(config))
