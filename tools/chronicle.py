@@ -2,6 +2,7 @@
 
 import json
 import platform
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -60,10 +61,10 @@ class Chronicle:
 
     def history(self, yanked: list[str]) -> History:
         releases = sorted(self.releases, key=Version)
-        topics: dict[tuple[Part, str], Topic] = {}
+        parts: dict[str, dict[str, Topic]] = defaultdict(dict)
         for question in sorted(self.cells, key=lambda q: (q.name, q.family)):
-            key, cells = (question.part, question.name), self.cells[question]
-            topic = topics[key] = topics.get(key) or _topic(*key)
+            topics, name, cells = parts[question.part], question.name, self.cells[question]
+            topic = topics[name] = topics.get(name) or _topic(question.part, name)
             marks = (_mark(topic, cells[r]) if r in cells else NOT_TRIED for r in releases)
             topic.timelines[question.family] = "".join(marks)
             if uncured := [r for r in releases if r in cells and cells[r].is_uncured]:
@@ -74,7 +75,10 @@ class Chronicle:
             releases=releases,
             yanked=[release for release in releases if release in yanked],
             wide=sorted(self.wide, key=Version),
-            **{p: [t for (part, _), t in topics.items() if part == p] for p in get_args(Part)},
+            issues=list(parts["issues"].values()),
+            lacks=list(parts["lacks"].values()),
+            defaults=list(parts["defaults"].values()),
+            logits=list(parts["logits"].values()),
         )
 
 
@@ -89,8 +93,8 @@ def _questions(family: str) -> Iterator[Question]:
         yield from (Question("defaults", name, family) for name in wording.tables()["defaults"])
 
 
-def _topic(part: Part, name: str) -> Topic:
-    topic = Topic(name=name, witness=witness_digest(part, name))
+def _topic(part: str, name: str) -> Topic:
+    topic = Topic(name=name, witness=witness_digest(part, name) or "")
     if part == "issues":
         issue = ledger.issues()[name]
         topic.title, topic.kind, topic.link = issue.title, issue.kind, issue.link
@@ -100,7 +104,7 @@ def _topic(part: Part, name: str) -> Topic:
 
 
 @cache
-def witness_digest(part: Part, name: str) -> str | None:
+def witness_digest(part: str, name: str) -> str | None:
     """Identify all that a topic's marks depend on, besides the release and the family."""
     if part == "lacks":
         return "" if name in wording.tables()["lacked"] else None

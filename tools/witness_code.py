@@ -19,7 +19,7 @@ _SIZES = {
     "eos_token_id": 63,
 }
 _ROTARY = {"intermediate_size": 16, "num_key_value_heads": 2}
-_OWN_SIZES = {
+_OWN_SIZES: dict[str, dict[str, Any]] = {
     "opt": {"ffn_dim": 16, "dropout": 0.0},
     "mixtral": _ROTARY | {"num_local_experts": 3},
     **{family: _ROTARY | {"head_dim": 8} for family in ("qwen3", "gemma2", "gemma3")},
