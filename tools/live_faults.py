@@ -49,9 +49,10 @@ def run(options: Namespace) -> int:
             write_whole(file, script(fault, config.value, advisor).encode())
 
         def check(file: Path) -> None:
-            subject = training if files[file].issue.trains else plain
-            if (ending := ending_of(subject, file.absolute()))[0] != 1:
-                raise Unusable(f"{file} does not exit 1 on {newest}: {ending}")
+            issue = files[file].issue
+            code, why = ending_of(training if issue.trains else plain, file.absolute())
+            if code != 1 or not (issue.raises or why.startswith("AssertionError")):
+                raise Unusable(f"{file} does not show its fault on {newest}: {why}")
 
         with ThreadPoolExecutor(session.runner.pool.size) as threads:
             list(threads.map(check, files))

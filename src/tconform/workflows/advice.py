@@ -45,8 +45,9 @@ class Advisor:
     def faults_that_go(self, old: str, before: str, new: str, after: str) -> list[Fault]:
         """List those that have one of these marks on each side, the most harmful first."""
         found = self._going(self._issues, old, before, new, after)
+        widest_first = sorted(found, key=lambda pair: -len(pair[1]))
         return sorted(
-            (Fault(topic, families) for topic, families in found),
+            (Fault(topic, families) for topic, families in widest_first),
             key=lambda fault: (TIERS.index(self.user.tier_of(fault.issue)), fault.issue.rank),
         )
 

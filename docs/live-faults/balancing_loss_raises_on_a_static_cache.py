@@ -1,0 +1,82 @@
+# Written by tconform.
+# With output_router_logits, the balancing loss raises on the masks of a static cache.
+# Trigger: output_router_logits=True in the config, with cache_implementation="static".
+# Seen in transformers 5.27.1, with torch 2.13.0+cpu.
+import copy
+import zlib
+from unittest import SkipTest
+
+import torch
+import transformers
+
+IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
+
+
+def require(condition):
+    if not condition:
+        raise SkipTest("this release or model lacks what the fault needs")
+
+
+def tiny(config, attention="eager", seed=0, dtype=torch.float32, **options):
+    """A model whose random weights are large enough for every part to matter."""
+    config = transformers.AutoConfig.for_model(**copy.deepcopy(config | options))
+    return built(config, attention, seed, dtype)
+
+
+def built(config, attention="eager", seed=0, dtype=torch.float32):
+    asked = {"attn_implementation": attention} if hasattr(config, "_attn_implementation") else {}
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForCausalLM.from_config(config, torch_dtype=dtype, **asked)
+    learnt = [(name, weight) for name, weight in model.named_parameters() if weight.requires_grad]
+    model.requires_grad_(False)
+    for name, weight in learnt:
+        random = torch.Generator().manual_seed(seed + zlib.crc32(name.encode()))
+        noise = torch.randn(weight.shape, generator=random)
+        is_matrix = noise.squeeze().dim() > 1
+        weight.copy_(noise / noise.shape[-1] ** 0.5 if is_matrix else weight + noise / 4)
+    return model.eval()
+
+
+def has_option(config, name):
+    return hasattr(transformers.AutoConfig.for_model(**copy.deepcopy(config)), name)
+
+
+def mask_of(ids):
+    return (ids != 0).long()
+
+
+def generate(model, ids=None, **settings):
+    inputs = {} if ids is None else {"input_ids": ids, "attention_mask": mask_of(ids)}
+    usual = {"max_new_tokens": 3, "do_sample": False, "pad_token_id": 0}
+    wanted = {"output_scores": True, "return_dict_in_generate": True}
+    return model.generate(**inputs | usual | wanted | settings)
+
+
+def with_options(config, **options):
+    """Set those of the options that the architecture has, in the part of it that reads text."""
+    text = config.get("text_config", config)
+    known = {name: value for name, value in options.items() if has_option(text, name)}
+    require(known)
+    return config | ({"text_config": text | known} if "text_config" in config else known)
+
+
+def balancing_loss_raises_on_a_static_cache(config, asks=True):
+    model = tiny(with_options(config, output_router_logits=asks))
+    generate(model, IDS, cache_implementation="static", max_new_tokens=1)
+
+
+balancing_loss_raises_on_a_static_cache(
+    {
+        "model_type": "mixtral",
+        "vocab_size": 64,
+        "hidden_size": 16,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "pad_token_id": 0,
+        "bos_token_id": 1,
+        "eos_token_id": 63,
+        "intermediate_size": 16,
+        "num_key_value_heads": 2,
+        "num_local_experts": 3,
+    }
+)

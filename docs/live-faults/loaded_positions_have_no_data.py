@@ -1,0 +1,71 @@
+# Written by tconform.
+# TrOCR's sinusoidal positions are left on the meta device when it is loaded.
+# Trigger: from_pretrained with use_learned_position_embeddings=False.
+# Seen in transformers 5.27.1, with torch 2.13.0+cpu.
+import copy
+import json
+import tempfile
+import zlib
+from pathlib import Path
+
+import torch
+import transformers
+
+IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
+
+
+def tiny(config, attention="eager", seed=0, dtype=torch.float32, **options):
+    """A model whose random weights are large enough for every part to matter."""
+    config = transformers.AutoConfig.for_model(**copy.deepcopy(config | options))
+    return built(config, attention, seed, dtype)
+
+
+def built(config, attention="eager", seed=0, dtype=torch.float32):
+    asked = {"attn_implementation": attention} if hasattr(config, "_attn_implementation") else {}
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForCausalLM.from_config(config, torch_dtype=dtype, **asked)
+    learnt = [(name, weight) for name, weight in model.named_parameters() if weight.requires_grad]
+    model.requires_grad_(False)
+    for name, weight in learnt:
+        random = torch.Generator().manual_seed(seed + zlib.crc32(name.encode()))
+        noise = torch.randn(weight.shape, generator=random)
+        is_matrix = noise.squeeze().dim() > 1
+        weight.copy_(noise / noise.shape[-1] ** 0.5 if is_matrix else weight + noise / 4)
+    return model.eval()
+
+
+def reloaded(model, edit=None, **arguments):
+    """Save a model and load it again. `edit` changes keys of its config.json in between."""
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        file = Path(folder, "config.json")
+        file.write_text(json.dumps(json.loads(file.read_text()) | (edit or {})))
+        return type(model).from_pretrained(folder, **arguments)
+
+
+def logits(model, ids=IDS, **inputs):
+    """Those of one pass with no cache."""
+    return model(input_ids=ids, use_cache=False, **inputs).logits
+
+
+def loaded_positions_have_no_data(config, are_learnt=False):
+    logits(reloaded(tiny(config, use_learned_position_embeddings=are_learnt)))
+
+
+loaded_positions_have_no_data(
+    {
+        "model_type": "trocr",
+        "vocab_size": 64,
+        "d_model": 32,
+        "decoder_attention_heads": 4,
+        "decoder_ffn_dim": 48,
+        "max_position_embeddings": 64,
+        "dropout": 0.0,
+        "decoder_start_token_id": 63,
+        "pad_token_id": 0,
+        "bos_token_id": 62,
+        "eos_token_id": 61,
+        "is_decoder": True,
+        "decoder_layers": 2,
+    }
+)

@@ -1,0 +1,99 @@
+# Written by tconform.
+# Past the trained length, dynamic RoPE keeps the frequencies of the longest input so far.
+# Trigger: dynamic RoPE scaling, and an input past the trained length after a longer one.
+# Seen in transformers 5.27.1, with torch 2.13.0+cpu.
+import copy
+import zlib
+from unittest import SkipTest
+
+import torch
+import transformers
+
+IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
+
+
+def require(condition):
+    if not condition:
+        raise SkipTest("this release or model lacks what the fault needs")
+
+
+def tiny(config, attention="eager", seed=0, dtype=torch.float32, **options):
+    """A model whose random weights are large enough for every part to matter."""
+    config = transformers.AutoConfig.for_model(**copy.deepcopy(config | options))
+    return built(config, attention, seed, dtype)
+
+
+def built(config, attention="eager", seed=0, dtype=torch.float32):
+    asked = {"attn_implementation": attention} if hasattr(config, "_attn_implementation") else {}
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForCausalLM.from_config(config, torch_dtype=dtype, **asked)
+    learnt = [(name, weight) for name, weight in model.named_parameters() if weight.requires_grad]
+    model.requires_grad_(False)
+    for name, weight in learnt:
+        random = torch.Generator().manual_seed(seed + zlib.crc32(name.encode()))
+        noise = torch.randn(weight.shape, generator=random)
+        is_matrix = noise.squeeze().dim() > 1
+        weight.copy_(noise / noise.shape[-1] ** 0.5 if is_matrix else weight + noise / 4)
+    return model.eval()
+
+
+def rotary(config, **options):
+    require(config["model_type"] != "opt")
+    return tiny(config, **options)
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=2e-4, rtol=2e-4, check_dtype=False)
+
+
+def differ(one, other):
+    return not torch.allclose(one, other, atol=1e-5)
+
+
+def logits(model, ids=IDS, **inputs):
+    """Those of one pass with no cache."""
+    return model(input_ids=ids, use_cache=False, **inputs).logits
+
+
+def scaled(config, kind, trained_length=64, options=None, **parameters):
+    """A model with this scaling. Both names of its kind are given, as published configs do."""
+    block = {"type": kind, "factor": 4.0} | parameters
+    knows_names = hasattr(transformers, "ROPE_INIT_FUNCTIONS")
+    require(knows_names or kind not in {"yarn", "longrope"})
+    block |= {"rope_type": kind} if knows_names else {}
+    options = {"head_dim": 8} | (options or {})
+    if config["model_type"] == "gemma3_text":  # which scales only the layers with no window
+        options["layer_types"] = ["full_attention"] * 2
+    options |= {"rope_scaling": block} if kind else {}
+    return rotary(config, max_position_embeddings=trained_length, **options)
+
+
+def obeying(config, kind, trained_length=64, options=None, **parameters):
+    """The same, in a release in which the scaling has an effect."""
+    model, long = scaled(config, kind, trained_length, options, **parameters), IDS.repeat(1, 2)
+    unscaled = scaled(config, None, trained_length, options)
+    require(differ(logits(copy.deepcopy(model), long), logits(unscaled, long)))
+    return model
+
+
+def long_inputs_keep_longer_frequencies(config, earlier=32):
+    model = obeying(config, "dynamic", 6)
+    before = logits(model)
+    logits(model, IDS.repeat(1, 4)[:, :earlier])
+    assert_same(logits(model), before)
+
+
+long_inputs_keep_longer_frequencies(
+    {
+        "model_type": "llama",
+        "vocab_size": 64,
+        "hidden_size": 16,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "pad_token_id": 0,
+        "bos_token_id": 1,
+        "eos_token_id": 63,
+        "intermediate_size": 16,
+        "num_key_value_heads": 2,
+    }
+)

@@ -1,0 +1,102 @@
+# Written by tconform.
+# LongRoPE ignores an original_max_position_embeddings within rope_scaling.
+# Trigger: a LongRoPE scaling whose original length is not also at the top of the config.
+# Seen in transformers 5.27.1, with torch 2.13.0+cpu.
+import copy
+import zlib
+from unittest import SkipTest
+
+import torch
+import transformers
+
+IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
+
+
+def require(condition):
+    if not condition:
+        raise SkipTest("this release or model lacks what the fault needs")
+
+
+def tiny(config, attention="eager", seed=0, dtype=torch.float32, **options):
+    """A model whose random weights are large enough for every part to matter."""
+    config = transformers.AutoConfig.for_model(**copy.deepcopy(config | options))
+    return built(config, attention, seed, dtype)
+
+
+def built(config, attention="eager", seed=0, dtype=torch.float32):
+    asked = {"attn_implementation": attention} if hasattr(config, "_attn_implementation") else {}
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForCausalLM.from_config(config, torch_dtype=dtype, **asked)
+    learnt = [(name, weight) for name, weight in model.named_parameters() if weight.requires_grad]
+    model.requires_grad_(False)
+    for name, weight in learnt:
+        random = torch.Generator().manual_seed(seed + zlib.crc32(name.encode()))
+        noise = torch.randn(weight.shape, generator=random)
+        is_matrix = noise.squeeze().dim() > 1
+        weight.copy_(noise / noise.shape[-1] ** 0.5 if is_matrix else weight + noise / 4)
+    return model.eval()
+
+
+def rotary(config, **options):
+    require(config["model_type"] != "opt")
+    return tiny(config, **options)
+
+
+def differ(one, other):
+    return not torch.allclose(one, other, atol=1e-5)
+
+
+def logits(model, ids=IDS, **inputs):
+    """Those of one pass with no cache."""
+    return model(input_ids=ids, use_cache=False, **inputs).logits
+
+
+def scaled(config, kind, trained_length=64, options=None, **parameters):
+    """A model with this scaling. Both names of its kind are given, as published configs do."""
+    block = {"type": kind, "factor": 4.0} | parameters
+    knows_names = hasattr(transformers, "ROPE_INIT_FUNCTIONS")
+    require(knows_names or kind not in {"yarn", "longrope"})
+    block |= {"rope_type": kind} if knows_names else {}
+    options = {"head_dim": 8} | (options or {})
+    if config["model_type"] == "gemma3_text":  # which scales only the layers with no window
+        options["layer_types"] = ["full_attention"] * 2
+    options |= {"rope_scaling": block} if kind else {}
+    return rotary(config, max_position_embeddings=trained_length, **options)
+
+
+def obeying(config, kind, trained_length=64, options=None, **parameters):
+    """The same, in a release in which the scaling has an effect."""
+    model, long = scaled(config, kind, trained_length, options, **parameters), IDS.repeat(1, 2)
+    unscaled = scaled(config, None, trained_length, options)
+    require(differ(logits(copy.deepcopy(model), long), logits(unscaled, long)))
+    return model
+
+
+def longrope(short=2.0, long=5.0, planes=4):
+    return {"short_factor": [short] * planes, "long_factor": [long] * planes}
+
+
+def longrope_ignores_its_own_length(config, at_top=False):
+    length = {"original_max_position_embeddings": 4}
+    top = length if at_top else {}
+    one, other = (
+        obeying(config, "longrope", 64, top, attention_factor=1.0, **length, **longrope(long=long))
+        for long in (5.0, 9.0)
+    )
+    assert differ(logits(one), logits(other))
+
+
+longrope_ignores_its_own_length(
+    {
+        "model_type": "phi3",
+        "vocab_size": 64,
+        "hidden_size": 16,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "pad_token_id": 0,
+        "bos_token_id": 1,
+        "eos_token_id": 63,
+        "intermediate_size": 16,
+        "num_key_value_heads": 2,
+    }
+)

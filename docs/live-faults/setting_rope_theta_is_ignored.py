@@ -1,0 +1,79 @@
+# Written by tconform.
+# Setting config.rope_theta is ignored.
+# Trigger: config.rope_theta = ... before the model is built.
+# Seen in transformers 5.27.1, with torch 2.13.0+cpu.
+import copy
+import zlib
+from unittest import SkipTest
+
+import torch
+import transformers
+
+IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
+
+
+def require(condition):
+    if not condition:
+        raise SkipTest("this release or model lacks what the fault needs")
+
+
+def tiny(config, attention="eager", seed=0, dtype=torch.float32, **options):
+    """A model whose random weights are large enough for every part to matter."""
+    config = transformers.AutoConfig.for_model(**copy.deepcopy(config | options))
+    return built(config, attention, seed, dtype)
+
+
+def built(config, attention="eager", seed=0, dtype=torch.float32):
+    asked = {"attn_implementation": attention} if hasattr(config, "_attn_implementation") else {}
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForCausalLM.from_config(config, torch_dtype=dtype, **asked)
+    learnt = [(name, weight) for name, weight in model.named_parameters() if weight.requires_grad]
+    model.requires_grad_(False)
+    for name, weight in learnt:
+        random = torch.Generator().manual_seed(seed + zlib.crc32(name.encode()))
+        noise = torch.randn(weight.shape, generator=random)
+        is_matrix = noise.squeeze().dim() > 1
+        weight.copy_(noise / noise.shape[-1] ** 0.5 if is_matrix else weight + noise / 4)
+    return model.eval()
+
+
+def rotary(config, **options):
+    require(config["model_type"] != "opt")
+    return tiny(config, **options)
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=2e-4, rtol=2e-4, check_dtype=False)
+
+
+def differ(one, other):
+    return not torch.allclose(one, other, atol=1e-5)
+
+
+def logits(model, ids=IDS, **inputs):
+    """Those of one pass with no cache."""
+    return model(input_ids=ids, use_cache=False, **inputs).logits
+
+
+def setting_rope_theta_is_ignored(config):
+    expected = rotary(config, rope_theta=50.0)
+    require(differ(logits(expected), logits(tiny(config))))
+    late = transformers.AutoConfig.for_model(**config)
+    late.rope_theta = 50.0
+    assert_same(logits(built(late)), logits(expected))
+
+
+setting_rope_theta_is_ignored(
+    {
+        "model_type": "llama",
+        "vocab_size": 64,
+        "hidden_size": 16,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "pad_token_id": 0,
+        "bos_token_id": 1,
+        "eos_token_id": 63,
+        "intermediate_size": 16,
+        "num_key_value_heads": 2,
+    }
+)
