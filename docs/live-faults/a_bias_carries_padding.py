@@ -2,12 +2,12 @@
 # The bias of a projection or a convolution carries left padding into a recurrent state.
 # Trigger: left padding, in a config that switches such a bias on.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

@@ -3,15 +3,15 @@
 # Trigger: adding rope_scaling to a config.json that has rope_parameters, as model cards advise for
 # long contexts.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from pathlib import Path
-from unittest import SkipTest
 import copy
 import json
 import tempfile
+import zlib
+from pathlib import Path
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

@@ -2,12 +2,12 @@
 # With output_router_logits, the balancing loss raises on the masks of a static cache.
 # Trigger: output_router_logits=True in the config, with cache_implementation="static".
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

@@ -3,13 +3,13 @@
 # Trigger: output_router_logits=True in the config, with a cache and an attention_mask, as in
 # generate.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
 import inspect
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

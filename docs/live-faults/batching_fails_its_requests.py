@@ -2,13 +2,13 @@
 # Continuous batching answers no request for OPT.
 # Trigger: generate_batch.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
 import dataclasses
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

@@ -2,13 +2,13 @@
 # Continuous batching ignores a stop token that only the model's config has.
 # Trigger: generate_batch with a GenerationConfig that states no eos_token_id.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
 import dataclasses
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

@@ -3,10 +3,10 @@
 # Trigger: num_beams with pad_token_id=0, and rows that end at different lengths.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
 import copy
-import torch
-import transformers
 import zlib
 
+import torch
+import transformers
 
 STOP = 63
 

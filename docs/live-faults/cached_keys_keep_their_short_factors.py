@@ -3,13 +3,13 @@
 # Trigger: a LongRoPE scaling, and a cache that grows past the original length in a loop of your
 # own.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
 import inspect
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

@@ -3,12 +3,12 @@
 # Trigger: model.to(torch.bfloat16) or model.half() on a model that is already built; the error
 # grows with the position.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

@@ -3,12 +3,12 @@
 # Trigger: prefill_chunk_size=1 with both inputs_embeds and input_ids; larger chunks are wrong too,
 # or raise.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

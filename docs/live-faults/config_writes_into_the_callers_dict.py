@@ -2,12 +2,12 @@
 # A config writes its theta into the caller's rope_scaling dict, where the next config finds it.
 # Trigger: one rope_scaling dict for two configs with different rope_theta.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

@@ -2,12 +2,12 @@
 # Gemma 3 ignores YaRN's truncate.
 # Trigger: a YaRN scaling with truncate=False.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

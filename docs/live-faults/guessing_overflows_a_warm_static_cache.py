@@ -2,13 +2,13 @@
 # Prompt lookup feeds a filled static cache's tokens again, and overflows it.
 # Trigger: prompt_lookup_num_tokens, with a StaticCache that holds the start of the prompt.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
 import inspect
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

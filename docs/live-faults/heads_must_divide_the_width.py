@@ -2,12 +2,12 @@
 # A config with its own head_dim is refused if the heads do not divide its width.
 # Trigger: a hidden_size that is no multiple of num_attention_heads, beside a head_dim.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

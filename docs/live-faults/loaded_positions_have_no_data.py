@@ -2,14 +2,14 @@
 # TrOCR's sinusoidal positions are left on the meta device when it is loaded.
 # Trigger: from_pretrained with use_learned_position_embeddings=False.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from pathlib import Path
 import copy
 import json
 import tempfile
+import zlib
+from pathlib import Path
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

@@ -2,14 +2,14 @@
 # With rescale_prenorm_residual, loading a Mamba model changes its weights.
 # Trigger: from_pretrained with rescale_prenorm_residual=True.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from pathlib import Path
 import copy
 import json
 import tempfile
+import zlib
+from pathlib import Path
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

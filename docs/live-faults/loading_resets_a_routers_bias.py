@@ -2,13 +2,14 @@
 # Loading Zaya resets the last of its router's biases.
 # Trigger: from_pretrained, where the saved value of that bias is not the initial one.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from pathlib import Path
 import copy
 import json
 import tempfile
+import zlib
+from pathlib import Path
+
 import torch
 import transformers
-import zlib
 
 
 def tiny(config, attention="eager", seed=0, dtype=torch.float32, **options):

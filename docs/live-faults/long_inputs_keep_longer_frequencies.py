@@ -2,12 +2,12 @@
 # Past the trained length, dynamic RoPE keeps the frequencies of the longest input so far.
 # Trigger: dynamic RoPE scaling, and an input past the trained length after a longer one.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

@@ -2,11 +2,12 @@
 # The static cache that generate makes has no room for looked-up guesses.
 # Trigger: prompt_lookup_num_tokens with cache_implementation="static".
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
 
 
 def require(condition):

@@ -2,12 +2,12 @@
 # Llama 4 tunes its attention's temperature by slot, so left padding changes its logits.
 # Trigger: left padding with attn_temperature_tuning, once the padded length reaches floor_scale.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

@@ -2,13 +2,13 @@
 # A sliding cache that is rebuilt from its iterator forgets how many tokens it has seen.
 # Trigger: DynamicCache(list(cache)) once the window is full.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
 import inspect
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

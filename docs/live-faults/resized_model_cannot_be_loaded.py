@@ -2,13 +2,14 @@
 # A model cannot be loaded after its embeddings were resized.
 # Trigger: resize_token_embeddings, and then saving and loading.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from pathlib import Path
 import copy
 import json
 import tempfile
+import zlib
+from pathlib import Path
+
 import torch
 import transformers
-import zlib
 
 
 def tiny(config, attention="eager", seed=0, dtype=torch.float32, **options):

@@ -2,14 +2,14 @@
 # With untied embeddings, a model that was resized comes back from saving with other logits.
 # Trigger: tie_word_embeddings=False, resize_token_embeddings, and then saving and loading.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from pathlib import Path
 import copy
 import json
 import tempfile
+import zlib
+from pathlib import Path
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

@@ -2,14 +2,15 @@
 # rope_theta as an argument of from_pretrained raises.
 # Trigger: from_pretrained(..., rope_theta=...).
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from pathlib import Path
-from unittest import SkipTest
 import copy
 import json
 import tempfile
+import zlib
+from pathlib import Path
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
 
 
 def require(condition):

@@ -2,9 +2,10 @@
 # Saving a tokenizer loses a padding_side that was set after loading.
 # Trigger: tokenizer.padding_side = ..., and then save_pretrained, where the files did not state it.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from pathlib import Path
 import json
 import tempfile
+from pathlib import Path
+
 import tokenizers
 import transformers
 

@@ -4,9 +4,10 @@
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
 import copy
 import tempfile
+import zlib
+
 import torch
 import transformers
-import zlib
 
 
 def tiny(config, attention="eager", seed=0, dtype=torch.float32, **options):

@@ -2,15 +2,15 @@
 # rope_scaling as an argument of from_pretrained raises, since it replaces rope_theta too.
 # Trigger: from_pretrained(..., rope_scaling=...).
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from pathlib import Path
-from unittest import SkipTest
 import copy
 import json
 import tempfile
+import zlib
+from pathlib import Path
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

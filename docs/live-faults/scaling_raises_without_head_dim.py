@@ -2,12 +2,12 @@
 # Scaled RoPE raises when head_dim is unset.
 # Trigger: a dynamic, YaRN or LongRoPE scaling in a config that states no head_dim.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

@@ -3,10 +3,10 @@
 # Trigger: a config in the form of 4.x whose rope_theta is not 500000.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
 import copy
-import torch
-import transformers
 import zlib
 
+import torch
+import transformers
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

@@ -2,12 +2,12 @@
 # With a window of one token, decoding sees earlier tokens.
 # Trigger: sliding_window=1 with the default cache.
 # Seen in transformers 5.27.1, with torch 2.13.0+cpu.
-from unittest import SkipTest
 import copy
+import zlib
+from unittest import SkipTest
+
 import torch
 import transformers
-import zlib
-
 
 IDS = torch.tensor([[5, 9, 3, 14, 7, 11, 4, 12]])
 

@@ -21,7 +21,9 @@ def test_reproducers_are_short_and_have_no_shims(step):
 
 
 def test_a_build_is_shown_to_contradict_itself(step, tconform_in):
-    (cause,) = (c for c in step.results["causes"] if "silently wrong once it evicts" in c["title"])
+    (cause,) = (
+        c for c in step.results["causes"] if "gives wrong logits once it evicts" in c["title"]
+    )
     number = step.results["causes"].index(cause) + 1
     shown = tconform_in(step.folder, "show", number).out
     if command := shown.partition("To explain it: tconform ")[2].partition("\n")[0]:

@@ -39,7 +39,7 @@ def test_sink_cache_regressed_in_two_ways(sinks):
     assert sinks.statuses("4.42.4")[EVICTING.format("llama")] == "wrong"
     step = [cause for cause in sinks.results["causes"] if cause["after"] == "4.43.0"]
     silent, raising = (cause["title"] for cause in step if cause["kind"] == "regressed")
-    assert ("silently wrong" in silent, "IndexError" in raising) == (True, True)
+    assert ("gives wrong logits" in silent, "IndexError" in raising) == (True, True)
     assert sinks.out.index(silent) < sinks.out.index(raising)
 
 
@@ -104,11 +104,13 @@ def test_a_file_that_is_not_ours_to_read(sinks, tconform, tmp_path, spoil, compl
     assert (run.code, complaint in run.err) == (2, True)
 
 
-def test_a_copy_shows_no_change_and_the_ledger_explains_every_failure(tconform, tree):
+def test_a_copy_shows_no_change_and_the_same_known_issues(tconform, tree):
     run = tconform("matrix", "4.43.4", tree.folder, "--family", "mistral", "--seed", 11)
     assert (run.code, run.results["changes"]) == (0, []), run.err
     assert run.results["subjects"][1]["name"] == str(tree.folder)
-    assert "does not explain" not in run.out
+    release, copy = ([c.get("issues") for c in side["checks"]] for side in run.results["subjects"])
+    assert release == copy
+    assert "Under generate, a SinkCache gives wrong logits once it evicts" in run.results["issues"]
 
 
 def test_a_worker_that_dies_or_hangs_costs_one_check(tconform, tree):
