@@ -111,5 +111,5 @@ def _details(advisor: Advisor, fault: Fault, release: str) -> Iterator[str]:
 def _way_out(advisor: Advisor, fault: Fault, release: str) -> str:
     nearest = " and ".join(advisor.nearest_without(fault, release))
     said = f"Nearest without it: {nearest}" if nearest else "No release is shown to be without it"
-    gone = advisor.gone_with_its_feature(fault, release)
-    return f"{said}; {gone} no longer has the feature" if gone else said
+    later = advisor.next_inapplicable(fault, release)
+    return f"{said}; its witness does not apply to {later}" if later else said

@@ -59,7 +59,7 @@ class Advisor:
         older, newer = self._either_side(fault, release, ABSENT)
         return older[-1:] + newer[:1]
 
-    def gone_with_its_feature(self, fault: Fault, release: str) -> str | None:
+    def next_inapplicable(self, fault: Fault, release: str) -> str | None:
         return next(iter(self._either_side(fault, release, INAPPLICABLE)[1]), None)
 
     def workaround(self, fault: Fault, release: str) -> str:

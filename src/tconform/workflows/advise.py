@@ -38,7 +38,8 @@ def advisor_for(
 def _check_covered(history: published.History, family: str, releases: Sequence[str]) -> None:
     if family not in history.families:
         raise Unusable(f"the history covers {len(history.families)} model types, and not {family}")
-    for release in (release for release in releases if release not in history.releases_of(family)):
+    tried = history.releases_of(family)
+    if release := next((release for release in releases if release not in tried), None):
         raise Unusable(
             f"{family} on {release} is unknown to the history, which has it on the last patch of "
             f"each minor from {history.wide[0]}; `tconform matrix {release} --family {family}` "
