@@ -5,6 +5,7 @@ from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 from packaging.version import Version
@@ -54,17 +55,18 @@ def run(options: Namespace) -> int:
         families = {family for edit in chosen for family in _families(edit)}
         current.select([Release(max(map(Version, versions)))], sorted(families))
         releases = {v: prepare(Release(Version(v)), current.index) for v in versions}
-        for version, release in releases.items():
+        subjects = {v: gate.with_footprints(current, release) for v, release in releases.items()}
+        for version in releases:
             own = [edit for edit in chosen if edit.release == version]
             needed = {check.id for edit in own for check in _checks(edit, current.runner.checks)}
-            current.runner.only |= dict.fromkeys(current.subjects([release]), needed)
+            current.runner.only |= dict.fromkeys(subjects[version], needed)
         catalog = current.runner.cases.catalog
         baselines = [
-            replace(current.runner, cases=Cases(catalog, seed), results={})
+            replace(current.runner, cases=Cases(catalog, seed), results={}, footprints={})
             for seed in options.seeds
         ]
         for runner in baselines:
-            runner.complete(current.subjects(list(releases.values())))
+            runner.complete([*chain(*subjects.values())])
         current.runner.pool.close()
 
         trials = []
@@ -110,6 +112,7 @@ def _trial(
                 results=known,
                 only={},
                 few={},
+                skipped={},
                 reached={},
                 progress=lambda *_: None,
             )

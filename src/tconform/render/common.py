@@ -51,6 +51,9 @@ def verdict(headline: str, results: Results) -> str:
     lines = [headline, *filter(None, [scope.model])]
     if scope.checks or not scope.model:
         lines.append(f"Covers {families} {settings}: {'; '.join(parts)}.")
+    if scope.carried_over:
+        cases = counted(scope.carried_over, "case")
+        lines.append(f"Kept the baseline's result for {cases} in which no changed function ran.")
     if scope.sample and SIMULATED in scope.devices:
         dtype = ", in one dtype" * bool(scope.dtypes[1:])
         lines.append(f"Also ran {counted(scope.sample, 'case')} on a simulated device{dtype}.")

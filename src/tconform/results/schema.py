@@ -231,6 +231,7 @@ class Scope(Struct, kw_only=True):
     dtypes: list[str]
     checks: int  # how many ran, not counting those that no build supports
     at_quick: int = 0  # checks of unedited architectures, which a gate ran at that profile
+    carried_over: int = 0  # cases that ran no changed function, and have the baseline's result
     sample: int = 0  # of cases that a gate chose for the simulated device, if it did not run all
     unbuilt: dict[str, str] = {}  # the architectures of which no tiny model could be made, and why
     # For each architecture, the options with which no tiny model could be made, and why.

@@ -29,7 +29,12 @@ if TYPE_CHECKING:
 
 # The code that a worker runs for any check.
 WORKER_CODE = ("models", "reference", "cases", "testing", "worker")
-WORKER_MODULES = ("results/outcomes.py", "results/check_id.py", "running/protocol.py")
+WORKER_MODULES = (
+    "results/outcomes.py",
+    "results/check_id.py",
+    "running/protocol.py",
+    "support/functions.py",
+)
 
 
 class Catalog:

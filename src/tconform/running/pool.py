@@ -13,9 +13,11 @@ from tconform.running.client import Worker
 from tconform.running.process import Subject
 from tconform.running.protocol import Ran, Ready, Run
 from tconform.support.errors import Unusable
+from tconform.support.profiles import SIMULATED
 
 # A second worker takes about as long to start as the first needs for this many cases.
 WORTH_A_WORKER = 150
+WORTH_A_SIMULATING_WORKER = 15
 
 
 @dataclass(frozen=True)
@@ -129,10 +131,9 @@ class _Board:
             for most_workers in range(max(self._workers.values(), default=0) + 1):
                 for subject, jobs in self._waiting.items():
                     left = sum(len(job.numbers) for job in jobs)
-                    if (
-                        self._workers[subject] == most_workers
-                        and left > WORTH_A_WORKER * most_workers
-                    ):
+                    is_slow = subject.device == SIMULATED
+                    worth = WORTH_A_SIMULATING_WORKER if is_slow else WORTH_A_WORKER
+                    if self._workers[subject] == most_workers and left > worth * most_workers:
                         self._workers[subject] += 1
                         return jobs.popleft()
             return None

@@ -34,6 +34,7 @@ class Subject:
     shares_host: bool = False  # a plug-in, and so its control, may use the user's own packages
     baseline: Build | None = None  # if set, workers note where code that differs from it runs
     accelerate: Path | None = None  # its folder, if any check needs it
+    notes_footprints: bool = False  # which changes no result
 
     @property
     def control(self) -> "Subject":
@@ -62,6 +63,7 @@ class Subject:
             accelerate=str(self.accelerate) if self.accelerate else None,
             time_limit=time_limit,
             baseline=str(self.baseline.package) if self.baseline else None,
+            notes_footprints=self.notes_footprints,
         )
 
 

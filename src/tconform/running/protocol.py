@@ -49,6 +49,7 @@ class Launch(Message, frozen=True):
     accelerate: str | None = None  # a folder that holds it, for the checks of Trainer
     time_limit: int = 0  # seconds for one case
     baseline: str | None = None  # the package against which changed code is watched
+    notes_footprints: bool = False
 
     def limit_for(self, check: Listed) -> int:
         return self.time_limit * (15 if check.needs in {"compiler", "processes"} else 1)
@@ -157,6 +158,7 @@ class Ran(Message, frozen=True):
     runs_changes: bool = False  # code that the baseline does not have
     # The lines at which it did, by file, less those that earlier cases of the request have reached.
     reached: dict[str, list[int]] = {}
+    footprint: bytes = b""  # the numbers of the functions that the result can depend on, if noted
 
 
 class Departure(Struct, frozen=True):

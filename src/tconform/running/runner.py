@@ -1,7 +1,7 @@
 """Get the result of every selected case on every subject, running only what is not yet known."""
 
 import dataclasses
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -19,6 +19,7 @@ from tconform.support.files import digest
 from tconform.support.profiles import runs_in
 
 Progress = Callable[[str, int, int], None]  # what is running, cases done, cases in all
+CaseKey = tuple[str, int]  # a check, and the number of one of its cases
 
 
 @dataclass
@@ -32,36 +33,37 @@ class Runner:
     only: dict[Subject, set[str]] = field(default_factory=dict)  # narrows the checks for a subject
     few: dict[Subject, dict[str, list[int]]] = field(default_factory=dict)  # and this, the cases
     at_quick: frozenset[str] = frozenset()  # checks that run no more than that profile's cases
+    skipped: dict[Subject, set[CaseKey]] = field(default_factory=dict)  # unless they are stored
     results: dict[Subject, dict[str, dict[int, CaseResult]]] = field(default_factory=dict)
     problems: dict[Subject, str] = field(default_factory=dict)  # why a subject would not start
-    # For each case in which changed code ran, by its check and number: some of the lines.
-    reached: dict[Subject, dict[tuple[str, int], dict[str, list[int]]]] = field(
-        default_factory=dict
-    )
+    # For each case in which changed code ran: some of the lines.
+    reached: dict[Subject, dict[CaseKey, dict[str, list[int]]]] = field(default_factory=dict)
+    footprints: dict[Subject, dict[CaseKey, bytes]] = field(default_factory=dict)
 
     def complete(self, subjects: list[Subject], profile: str | None = None) -> None:
         for _ in self.stream(subjects, profile):
             pass
 
+    def recall(self, subject: Subject, profile: str | None = None) -> Iterator[Job]:
+        """Yield the jobs whose results are stored, as each is read."""
+        store = self._store(subject)
+        for check, missing in self._missing(subject, profile):
+            kept = store.get(check) if missing and not self.fresh else {}
+            if stored := {n: kept[n] for n in missing if n in kept}:
+                self._note(subject, check.id, stored)
+                yield Job(subject, check.id, list(stored))
+
     def stream(self, subjects: list[Subject], profile: str | None = None) -> Generator[Job]:
         """Yield each job as its results become known, stored ones first."""
         stores = {s: self._store(s) for s in subjects if s not in self.problems}
         jobs = []
-        for subject, store in stores.items():
-            known = self.results.setdefault(subject, {})
-            for check in self._checks_for(subject):
-                usual = check.numbers(
-                    "quick" if check.id in self.at_quick else profile or self.profile
-                )
-                numbers = self.few[subject][check.id] if subject in self.few else usual
-                missing = set(numbers) - known.setdefault(check.id, {}).keys()
-                kept = store.get(check) if missing and not self.fresh else {}
-                if stored := {n: kept[n] for n in sorted(missing & kept.keys())}:
-                    self._note(subject, check.id, stored)
-                    yield Job(subject, check.id, list(stored))
-                if missing := missing - stored.keys():
+        for subject in stores:
+            yield from self.recall(subject, profile)
+            skipped = self.skipped.get(subject, ())
+            for check, missing in self._missing(subject, profile):
+                if numbers := [n for n in missing if (check.id, n) not in skipped]:
                     family = check.family if check.template else None
-                    jobs.append(Job(subject, check.id, sorted(missing), family))
+                    jobs.append(Job(subject, check.id, numbers, family))
 
         done, total = 0, sum(len(job.numbers) for job in jobs)
         with closing(self.pool.run(jobs, self.cases)) as finished:
@@ -111,6 +113,13 @@ class Runner:
             cases = self.cases.choices(check, numbers)
             return dict(zip(numbers, worker.run(check, cases), strict=True))
 
+    def _missing(self, subject: Subject, profile: str | None) -> Iterator[tuple[Listed, list[int]]]:
+        known = self.results.setdefault(subject, {})
+        for check in self._checks_for(subject):
+            usual = check.numbers("quick" if check.id in self.at_quick else profile or self.profile)
+            numbers = self.few[subject][check.id] if subject in self.few else usual
+            yield check, sorted(set(numbers) - known.setdefault(check.id, {}).keys())
+
     def _checks_for(self, subject: Subject) -> list[Listed]:
         only = self.few.get(subject, self.only.get(subject))
         return [
@@ -124,6 +133,9 @@ class Runner:
         self.results[subject][check] |= {number: ran.result for number, ran in replies.items()}
         self.reached.setdefault(subject, {}).update(
             {(check, number): ran.reached for number, ran in replies.items() if ran.runs_changes}
+        )
+        self.footprints.setdefault(subject, {}).update(
+            {(check, n): ran.footprint for n, ran in _lasting(replies).items() if ran.footprint}
         )
 
     def _with_cpu_replay(self, job: Job, number: int, result: CaseResult) -> CaseResult:

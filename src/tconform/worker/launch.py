@@ -4,6 +4,7 @@ Run as a module, it then runs a user's script.
 """
 
 import _imp
+import ast
 import functools
 import hashlib
 import importlib.machinery
@@ -14,19 +15,20 @@ import runpy
 import sys
 import traceback
 import types
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tconform.running.protocol import Launch
-from tconform.support import cache
+from tconform.support import cache, functions
 from tconform.support.errors import Unusable
 from tconform.support.files import from_json
 from tconform.support.paths import STAND_INS
-from tconform.worker import reach
+from tconform.worker import footprints, reach
 
 CANNOT_RUN = 125
-_MARKING = Path(reach.__file__).read_bytes()
+_MARKING = b"".join(Path(m.__file__ or "").read_bytes() for m in (reach, footprints, functions))
 # transformers uses these if it finds them. Those of the host were installed for another release.
 INTEGRATIONS = (
     "accelerate peft bitsandbytes deepspeed torchvision torchaudio torchao timm tensorflow keras "
@@ -40,31 +42,36 @@ class OverlayLoader(importlib.machinery.SourceFileLoader):
     It reads no `__pycache__`, which could be stale or damaged.
     """
 
-    watched: tuple[Path, Path] | None = None  # the package, and the baseline to compare it with
+    launch: Launch | None = None  # says which markers to compile in
 
     def get_code(self, fullname: str) -> types.CodeType:
         source = self.get_data(self.path)
-        file, baseline = self._baseline(source)
-        parts = [source] if baseline is None else [source, baseline, os.fsencode(file), _MARKING]
+        mark, others = self._marking(source)
+        parts = [source, *others]
         name = hashlib.sha256(b"\0".join([*parts, importlib.util.MAGIC_NUMBER])).hexdigest()
         if saved := cache.load_bytes(_bytecode_folder() / name):
             code: types.CodeType = marshal.loads(saved)
             _imp._fix_co_filename(code, self.path)  # type: ignore[attr-defined]
             return code
-        tree = source if baseline is None else reach.marked(source, baseline, file)
-        code = compile(tree, self.path, "exec", dont_inherit=True)
+        code = compile(mark(), self.path, "exec", dont_inherit=True)
         with suppress(Unusable):  # a full disk must not look like a fault of the build
             cache.save_bytes(_bytecode_folder() / name, marshal.dumps(code))
         return code
 
-    def _baseline(self, source: bytes) -> tuple[str, bytes | None]:
-        """Return this file's name, and the baseline's version of it if that differs."""
-        if not (self.watched and Path(self.path).is_relative_to(self.watched[0])):
-            return "", None
-        file = Path(self.path).relative_to(self.watched[0])
-        other = self.watched[1] / file
-        baseline = other.read_bytes() if other.is_file() else b""
-        return str(file), None if other.is_file() and baseline == source else baseline
+    def _marking(self, source: bytes) -> tuple[Callable[[], bytes | ast.Module], list[bytes]]:
+        """Return how to put markers into the source, and all else that those depend on."""
+        launch = self.launch
+        if launch and self.path.startswith(f"{launch.package}/"):
+            file = self.path.removeprefix(f"{launch.package}/")
+            parts = [os.fsencode(file), _MARKING]
+            if launch.notes_footprints:
+                return lambda: footprints.marked(source, file), parts
+            if launch.baseline:
+                other = Path(launch.baseline, file)
+                baseline = other.read_bytes() if other.is_file() else b""
+                if baseline != source or not other.is_file():
+                    return lambda: reach.marked(source, baseline, file), [*parts, baseline]
+        return lambda: source, []
 
 
 @functools.cache
@@ -75,9 +82,11 @@ def _bytecode_folder() -> Path:
 def import_subject(launch: Launch) -> None:
     use_overlay(tuple(launch.own_folders), shares_host=launch.shares_host)
     _load_ourselves((launch.package,))
+    OverlayLoader.launch = launch
     if launch.baseline:
         reach.install_marker()
-        OverlayLoader.watched = (Path(launch.package), Path(launch.baseline))
+    if launch.notes_footprints:
+        footprints.install_marker()
     if launch.accelerate:  # last, so that one of the user's own comes first
         if not sys.modules.get("accelerate"):
             sys.modules.pop("accelerate", None)

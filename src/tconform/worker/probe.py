@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from copy import deepcopy
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ import transformers
 
 from tconform.models.description import Description
 from tconform.models.spec import Model, spec_of
-from tconform.worker import reach
+from tconform.worker import footprints, reach
 from tconform.worker.portable import architectures, generation, models
 
 PROBING = ContextVar("probing", default=False)
@@ -29,7 +28,7 @@ class Probe:
         self.family, self._spec = plain.family, spec_of(plain)
         self.has_reference = isinstance(plain, Description)
         self._question_for = question_for
-        self._answers: dict[str, bool] = {}
+        self._answers, self._parts = footprints.Memo(), footprints.Memo()
 
     def _ask(self, question: "Question") -> bool:
         token, dtype = PROBING.set(True), torch.get_default_dtype()
@@ -43,21 +42,22 @@ class Probe:
             torch.set_default_dtype(dtype)  # which a refused model may have left changed
 
     def offers(self, feature: str) -> bool:
-        if feature not in self._answers:
-            self._answers[feature] = self._ask(self._question_for(feature))
-        return self._answers[feature]
+        return self._answers.get(feature, lambda: self._ask(self._question_for(feature)))
 
     def _is_known(self) -> bool:
         return self._spec.model_type in transformers.CONFIG_MAPPING
 
-    @cached_property
+    @property
     def model_class(self) -> Any:
-        config_class = transformers.CONFIG_MAPPING[self._spec.model_type]
-        return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[config_class]
+        def look_up() -> Any:
+            config_class = transformers.CONFIG_MAPPING[self._spec.model_type]
+            return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[config_class]
 
-    @cached_property
+        return self._parts.get("class", look_up)
+
+    @property
     def config(self) -> Any:
-        return self.model_class.config_class()
+        return self._parts.get("config", self.model_class.config_class)
 
     def declares(self, argument: str) -> bool:
         return argument in inspect.signature(self.model_class.forward).parameters
@@ -67,13 +67,13 @@ class Probe:
         make = models.build_model if self.has_reference else architectures.random_model
         return make(config, 0, attention, dtype)
 
-    @cached_property
+    @property
     def model(self) -> Any:
-        return self.build()
+        return self._parts.get("model", self.build)
 
-    @cached_property
+    @property
     def logits(self) -> Any:
-        return self.model(IDS, use_cache=False).logits
+        return self._parts.get("logits", lambda: self.model(IDS, use_cache=False).logits)
 
     def works(self, use: Callable[[], object], *refusals: type[Exception]) -> bool:
         """Tell whether this is not refused, and does not answer False."""

@@ -43,7 +43,7 @@ from tconform.testing.endings import NoDevice
 from tconform.testing.record import Record
 from tconform.testing.run import new_record, run_case
 from tconform.testing.script import Refusal, Script
-from tconform.worker import examining, reach, simulator
+from tconform.worker import examining, footprints, reach, simulator
 from tconform.worker.drafting import draft
 from tconform.worker.features import PROBES, forget_answers, probe_of
 from tconform.worker.observing import activations, attention, functions, reproducer
@@ -136,16 +136,24 @@ class Service:
         reported = Counter[reach.Place]()
         for case in request.cases:
             reach.REACHED.clear()
-            result = self._run(request.check, case, self._record())
+            result, footprint = self._with_footprint(request.check, case)
             reached = reach.REACHED | reach.IMPORTED | self.reached_in_importing
             reached = reached if result.status != "unsupported" else set()
             reported.update(reached)
             lines = defaultdict(list)
             for file, line in sorted(p for p in reached if reported[p] <= MOST_REPORTS):
                 lines[file].append(line)
-            yield Ran(result, bool(reached), dict(lines))
+            yield Ran(result, bool(reached), dict(lines), footprint)
             if self.spent:
                 break
+
+    def _with_footprint(self, listed: Listed, choices: str) -> tuple[CaseResult, bytes]:
+        def run() -> CaseResult:
+            return self._run(listed, choices, self._record())
+
+        # A user's suite may use the build in other processes, or read its source.
+        is_noted = self.launch.notes_footprints and listed.key
+        return footprints.of_case(run) if is_noted else (run(), b"")
 
     def _record(self) -> Record:
         record = new_record(self.launch.device, self.launch.dtype)

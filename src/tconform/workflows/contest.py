@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, product
 
 from tconform.builds.changes import changed_files
+from tconform.models.families import FAMILIES
 from tconform.results.accept import Entry
 from tconform.results.blocking import Judge, is_harmful
 from tconform.results.diff import differences
@@ -17,6 +18,7 @@ from tconform.running.runner import Runner
 from tconform.support.errors import presentable
 from tconform.support.profiles import SIMULATED
 from tconform.workflows.placement import cases_that_reach_the_change
+from tconform.workflows.untouched import changed_functions, untouched_cases
 
 # After this many checks have hung, the verdict is clear and waiting for the rest tells nothing.
 MOST_HANGS = 2
@@ -30,6 +32,7 @@ class Contest:
     # For each candidate and check with a blocking change: whether a fresh process showed it too.
     confirmed: dict[tuple[Subject, str], bool] = field(default_factory=dict)
     stopped_early: bool = False
+    carried_over: int = 0  # cases whose result on the baseline stands for the candidate's
 
     @property
     def blocks(self) -> bool:
@@ -103,19 +106,62 @@ class Contest:
         """If it `simulates`, the cases that reach the change go on to the simulated device."""
         # Most faults show in the first cases of some check, so look at all of those first.
         for profile in dict.fromkeys(["quick", self.runner.profile] if fail_fast else [None]):
+            self._skip_untouched(profile, waits=not fail_fast)
             self._run_all(profile, fail_fast=fail_fast)
             if profile != "quick" and not self.stopped_early and self._widen():
+                self._run_all(profile, fail_fast=fail_fast)
+            if not self.stopped_early and self._unskip_first_cases():
+                self._run_all(profile, fail_fast=fail_fast)
+            if not self.stopped_early and self._unskip_all_if_anything_changed():
                 self._run_all(profile, fail_fast=fail_fast)
             if simulates and not self.stopped_early and self._add_simulated():
                 self._run_all(profile, fail_fast=fail_fast)
             if self.stopped_early:
                 return
+        self._carry_over()
         self._confirm_all()
 
     def _run_all(self, profile: str | None, *, fail_fast: bool) -> None:
         while not self.stopped_early and self._run_until_alarmed(profile, fail_fast=fail_fast):
             self._confirm_all()
             self.stopped_early = self.blocks
+
+    def _skip_untouched(self, profile: str | None, *, waits: bool) -> None:
+        """Skip what ran no changed function on the baseline. If it `waits`, that is run first."""
+        runner, pairs = self.runner, [pair for pair in self.pairs if pair[0].notes_footprints]
+        if not pairs or runner.fresh:
+            return
+        if (changed := changed_functions(*(side.build for side in pairs[0]))) is None:
+            return
+        if waits:
+            runner.complete([baseline for baseline, _ in pairs], profile)
+        for baseline, candidate in pairs:
+            list(runner.recall(baseline, profile))
+            runner.skipped[candidate] = untouched_cases(runner, baseline, changed)
+
+    def _unskip_first_cases(self) -> bool:
+        """Changed code may spoil what other code uses, so some untouched cases run after it."""
+        first = {(check.id, 0) for check in self.runner.checks if check.family in FAMILIES}
+        for skipped in self.runner.skipped.values():
+            skipped -= first
+        return bool(self.runner.skipped)
+
+    def _unskip_all_if_anything_changed(self) -> bool:
+        """Only a run that shows no change of any kind rests on footprints."""
+        checks = product(self.pairs, self.runner.checks)
+        if self.runner.skipped and any(self._differences(*pair, c.id) for pair, c in checks):
+            self.runner.skipped.clear()
+            return True
+        return False
+
+    def _carry_over(self) -> None:
+        for baseline, candidate in self.pairs:
+            skipped = self.runner.skipped.get(candidate, ())
+            for check, own in self.runner.results.get(candidate, {}).items():
+                for number, result in self.runner.results.get(baseline, {}).get(check, {}).items():
+                    if number not in own and (check, number) in skipped:
+                        own[number] = result
+                        self.carried_over += 1
 
     def _widen(self) -> bool:
         """Take a check off `quick` if it runs a changed line that none of the full ones does."""
@@ -130,7 +176,9 @@ class Contest:
 
     def _add_simulated(self) -> bool:
         if cases := cases_that_reach_the_change(self.runner, self.pairs[0][1]):
-            baseline, candidate = (replace(side, device=SIMULATED) for side in self.pairs[0])
+            baseline, candidate = (
+                replace(side, device=SIMULATED, notes_footprints=False) for side in self.pairs[0]
+            )
             sides = [baseline, candidate, baseline.control, candidate.control]
             self.runner.few |= dict.fromkeys(sides, cases)
             self.pairs += [(baseline, candidate)] * ((baseline, candidate) not in self.pairs)

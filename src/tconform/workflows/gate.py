@@ -16,8 +16,10 @@ from tconform.results.blocking import Judge, blocks
 from tconform.results.check_id import parse_id
 from tconform.results.grouping import compare_all
 from tconform.results.schema import Results
+from tconform.running.process import Subject
 from tconform.running.protocol import Listed
 from tconform.support.errors import Unusable
+from tconform.support.profiles import runs_in
 from tconform.workflows.contest import Contest
 from tconform.workflows.session import Session
 from tconform.workflows.unused import set_apart
@@ -130,6 +132,20 @@ def likeliest_first(checks: list[Listed], baseline: Build, candidate: Build) -> 
     return sorted(checks, key=lambda listed: (-hints(listed), bool(listed.template)))
 
 
+def with_footprints(session: Session, baseline: Build) -> list[Subject]:
+    """Return the baseline's subjects. Those note footprints that compile nothing, and so run all
+    of the build's code in Python, and that have no plug-in."""
+    return [
+        replace(
+            subject,
+            notes_footprints=bool(subject.key)
+            and subject.device == "cpu"
+            and not runs_in("compiler", session.options.profile, subject.device),
+        )
+        for subject in session.subjects([baseline])
+    ]
+
+
 def run_contest(
     session: Session,
     baseline: Build,
@@ -138,7 +154,9 @@ def run_contest(
     *,
     fail_fast: bool,
 ) -> Contest:
-    pairs = zip(session.subjects([baseline]), session.subjects([candidate], baseline), strict=True)
+    is_an_edit = (baseline.version, baseline.packages) == (candidate.version, candidate.packages)
+    before = with_footprints(session, baseline) if is_an_edit else session.subjects([baseline])
+    pairs = zip(before, session.subjects([candidate], baseline), strict=True)
     contest = Contest(session.runner, list(pairs), Judge(accepted, uses=session.options.uses))
     # Whether a finding needs an unused feature is known only once it has been shrunk.
     fail_fast = fail_fast and not session.options.uses
@@ -159,6 +177,7 @@ def findings(session: Session, contest: Contest) -> Results:
     results = session.results("gate", subjects)
     results.scope = session.scope(results.subjects[len(contest.pairs) :])
     results.scope.unchecked, results.scope.at_quick = contest.unchecked, len(runner.at_quick)
+    results.scope.carried_over = contest.carried_over
     if (last := contest.pairs[-1][1]) in runner.few:
         results.scope.sample = sum(map(len, runner.results[last].values()))
     confirmed = {(s.device, s.dtype, c) for (s, c), holds in contest.confirmed.items() if holds}
