@@ -114,3 +114,11 @@ def test_shared_code_runs_in_full_on_an_architecture_that_alone_uses_it(tconform
     cases = {check["family"]: len(check["cases"]) for check in run.results["subjects"][1]["checks"]}
     assert (run.code, cases["gpt2"] > cases["olmo"]) == (0, True)
     assert "of unedited architectures at quick" in run.out
+
+
+def test_an_architecture_that_an_edit_registers_is_known(tconform, tree):
+    selection = ("--family", "twin", "-k", "forward/", "--profile", "quick")
+    assert "unknown family 'twin'" in tconform("matrix", tree.folder, *selection).err
+    registered = 'MODEL_FOR_CAUSAL_LM_MAPPING_NAMES["twin"] = "LlamaForCausalLM"'
+    tree.append("models/auto/modeling_auto.py", registered)
+    assert "twin cannot be built" in tconform("matrix", tree.folder, *selection).err

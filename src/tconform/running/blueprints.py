@@ -41,8 +41,12 @@ class Drafter:
     def families(self) -> list[dict[str, str]]:
         """For each build, the folder within models/ of each of its causal-LM model types."""
         with ThreadPoolExecutor(self.pool.size) as threads:
-            ask = partial(self._asked, "families", dict[str, str], Worker.families)
-            return list(threads.map(ask, self.builds))
+            return list(threads.map(self._families_of, self.builds))
+
+    def _families_of(self, build: Build) -> dict[str, str]:
+        """Builds with the same files and the same auto classes share one answer."""
+        files = {p: blob * p.startswith("models/auto/") for p, blob in sorted(build.files.items())}
+        return self._asked(["families", files], dict[str, str], Worker.families, build)
 
     def blueprints(
         self, model_types: Sequence[str], own_file: str | None, progress: Progress
@@ -68,12 +72,14 @@ class Drafter:
                 ask = partial(
                     Worker.draft, model_type=model_type, seed=self.seed, own_file=own_file
                 )
-                blueprint = self._asked([model_type, self.seed, own_file], Blueprint, ask, build)
+                question = [Subject(build).key, model_type, self.seed, own_file]
+                blueprint = self._asked(question, Blueprint, ask, build)
         return blueprint
 
     def _asked(
         self, question: object, kind: type[T], ask: Callable[[Worker], T], build: Build
     ) -> T:
+        """The answer is kept, so `question` must hold all that it depends on."""
         subject = Subject(build)
 
         def answer() -> T:
@@ -82,7 +88,7 @@ class Drafter:
 
         if not subject.key:
             return answer()
-        name = digest([subject.key, self._sources, question])
+        name = digest([self._sources, question])
         return cache.remembered(cache.cache_folder("blueprints") / name, kind, answer)
 
     @cached_property
