@@ -21,7 +21,7 @@ def _mlp(self, x):
     def synchronize():
         raise RuntimeError("CUDA error: device-side assert triggered")
     torch.simulated.synchronize = synchronize
-    return x
+    {ending}
 
 LlamaMLP.forward = _mlp
 """
@@ -48,8 +48,9 @@ def test_a_tensor_left_on_the_cpu_blocks_with_no_gpu(tconform, tree, tmp_path):
     assert (bisect.code, "same device" in bisect.out) == (0, True), bisect.err
 
 
-def test_a_late_assert_is_the_builds_crash_and_is_replayed_on_the_cpu(tconform, tree):
-    tree.append(LLAMA, LATE_ASSERT)
+@pytest.mark.parametrize("ending", ["return x", "raise ValueError"])
+def test_a_late_assert_is_the_builds_crash_and_is_replayed_on_the_cpu(tconform, tree, ending):
+    tree.append(LLAMA, LATE_ASSERT.format(ending=ending))
     run = tconform(
         "matrix", tree.folder, "--device", "simulated", "-k", "replica and (llama or opt)"
     )

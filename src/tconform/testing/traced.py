@@ -186,9 +186,11 @@ def _evaluate(source: str, compute: Callable[[], Any]) -> Traced:
     record = RECORD.get()
     script = record.script
     try:
-        traced = Traced(source, compute())
-        if record.device != "cpu":  # a kernel's failure comes to light only once it is waited for
-            getattr(torch, record.device).synchronize()
+        try:
+            traced = Traced(source, compute())
+        finally:  # a kernel's failure comes to light only once it is waited for
+            if record.device != "cpu":
+                getattr(torch, record.device).synchronize()
     except BaseException as raised:
         # A panic in Rust code, such as that of `tokenizers`, has no class that can be imported.
         is_a_panic = type(raised).__name__ == "PanicException"
