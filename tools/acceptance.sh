@@ -4,7 +4,8 @@ cd "$(dirname "$0")" || exit 2
 device=${1:-cuda}
 [ $# -eq 0 ] || shift
 pip="$(echo wheels/pip-*.whl)/pip"
-python3 "$pip" install --quiet --no-index --find-links wheels --target lib tconform || exit 2
+python3 "$pip" install --quiet --no-warn-conflicts --no-index --find-links wheels --target lib \
+  tconform || exit 2
 export PYTHONPATH="$PWD/lib" TCONFORM_CACHE="$PWD/cache"
 
 status=0

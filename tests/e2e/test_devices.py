@@ -1,6 +1,7 @@
 """Our own device code, on the simulated device. Edited releases inject a GPU's failures."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +20,7 @@ def _mlp(self, x):
     if x.is_cpu:
         raise IndexError("index 9 is out of bounds")
     def synchronize():
-        raise RuntimeError("CUDA error: device-side assert triggered")
+        raise RuntimeError("CUDA error: device-side assert triggered\\nTo debug, try this.")
     torch.simulated.synchronize = synchronize
     {ending}
 
@@ -57,7 +58,8 @@ def test_a_late_assert_is_the_builds_crash_and_is_replayed_on_the_cpu(tconform, 
     assert run.code == 0, run.err
     llama, opt = run.results["subjects"][0]["checks"]
     assert (llama["status"], opt["status"]) == ("crash", "pass")  # the latter in a new process
-    assert "device-side assert triggered; on the CPU: IndexError: index 9" in json.dumps(llama)
+    on_the_cpu, on_the_device = "IndexError: index 9 is out of bounds", "device-side assert"
+    assert re.search(f'{on_the_cpu}; [^"]*{on_the_device} triggered"', json.dumps(llama))
 
 
 @pytest.mark.parametrize(

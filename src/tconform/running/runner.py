@@ -145,7 +145,7 @@ class Runner:
         with self.pool.worker(dataclasses.replace(job.subject, device="cpu")) as worker:
             (replayed,) = worker.run(job.check, self.cases.choices(job.check, [number]))
         on_cpu = replayed.ending.detail if replayed.status == "crash" else replayed.status
-        detail = f"{result.ending.detail[:120]}; on the CPU: {on_cpu}"
+        detail = f"on the CPU: {on_cpu}; on this device: {result.ending.detail}"
         place = replayed.ending.raised_in
         ending = replace(result.ending, detail=detail, raised_in=place)
         return CaseResult(result.comparisons, ending)

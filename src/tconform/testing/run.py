@@ -83,6 +83,7 @@ def ending_of_crash(crash: Crash) -> Outcome:
         detail += "".join(f" (did you mean {name!r}?)" for name in crash.args)
     elif any(text in detail for text in _DEVICE_ASSERTS):
         reason = "device assert"
+        detail = _summary(raised, lines=1)  # the rest is torch's advice on debugging
     return Outcome(ENDING, "crash", 0, 0, detail, place, reason, type(raised).__name__)
 
 
@@ -122,8 +123,9 @@ def is_the_machines(raised: BaseException) -> bool:
     )
 
 
-def _summary(raised: BaseException) -> str:
-    return presentable(f"{type(raised).__name__}: {' '.join(str(raised).split())}")[:300]
+def _summary(raised: BaseException, lines: int | None = None) -> str:
+    words = " ".join(str(raised).splitlines()[:lines]).split()
+    return presentable(f"{type(raised).__name__}: {' '.join(words)}")[:300]
 
 
 def _place(raised: BaseException) -> str:
