@@ -15,7 +15,7 @@ from nox.command import CommandFailed
 ROOT = Path(__file__).parent
 ENVIRONMENT = ROOT / ".nox" / "shared"
 PYTHON = str(ENVIRONMENT / "bin" / "python")
-TORCH = "torch==2.13.0"
+TORCH = "torch==2.16.0"
 MINORS = [f"4.{minor}" for minor in range(31, 58)] + [f"5.{minor}" for minor in range(28)]
 WHERE_IS_TORCH = (
     "import importlib.util as u, pathlib, sys; spec = u.find_spec('torch');"

@@ -25,8 +25,8 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: astral-sh/setup-uv@v6
-        with: { python-version: "3.11", activate-environment: true, enable-cache: true, prune-cache: false }
-      - run: uv pip install torch==2.13.0 "$TCONFORM"
+        with: { python-version: "3.15", activate-environment: true, enable-cache: true, prune-cache: false }
+      - run: uv pip install torch==2.16.0 "$TCONFORM"
       - if: github.event_name == 'pull_request'
         run: tconform gate "$CANDIDATE" --baseline "$BASELINE" --out report
       - if: github.event_name != 'pull_request'

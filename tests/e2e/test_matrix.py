@@ -55,7 +55,9 @@ def test_the_reports_are_written(sinks):
     suites = ElementTree.parse(folder / "junit.xml").getroot()
     assert [suite.get("name") for suite in suites] == ["4.42.4", "4.43.0", "4.45.2"]
     assert "IndexError" in (folder / "summary.md").read_text()
-    assert sinks.results["subjects"][0]["environment"]["packages"]["numpy"].startswith("1.")
+    environment = sinks.results["subjects"][0]["environment"]
+    has_a_stand_in = any("numpy" in swap for swap in environment.get("substitutions", []))
+    assert environment["packages"]["numpy"].startswith("2." if has_a_stand_in else "1.")
 
 
 def test_merged_shards_equal_one_run_and_a_missing_one_is_named(sinks, tconform):

@@ -37,7 +37,7 @@ GPU_CONTEXT = 2**30  # bytes of the card's memory that are allowed for one worke
 
 def require_torch() -> None:
     if not importlib.util.find_spec("torch"):
-        raise Unusable("torch is not installed; run `pip install torch==2.13.0`, or use nox")
+        raise Unusable("torch is not installed; run `pip install torch==2.16.0`, or use nox")
 
 
 def worker_environment(*, runs_users_code: bool) -> dict[str, str]:

@@ -24,7 +24,7 @@ _SHORTAGES |= {errno.EFBIG, errno.EIO, errno.EROFS}
 # As safetensors, torch.save, torch's CPU allocator and `threading` say it, with no errno.
 _SHORTAGES_IN_WORDS = (
     *("No space left", "Disk quota", "File too large", "unexpected pos", "file write failed"),
-    *("can't allocate memory", "can't start new thread"),
+    *("iostream error", "can't allocate memory", "can't start new thread"),
     # As a GPU's driver and libraries say it.
     *("out of memory", "_STATUS_ALLOC_FAILED", "_STATUS_NOT_INITIALIZED", "busy or unavailable"),
 )

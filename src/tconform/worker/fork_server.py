@@ -3,6 +3,7 @@
 Builds that have the same dependencies share it. It never imports transformers itself.
 """
 
+import atexit
 import gc
 import importlib
 import os
@@ -24,6 +25,7 @@ PRELOADED = ("torch", "torch._dynamo")
 
 
 def main(preload: Preload, orders: socket.socket) -> None:
+    atexit.register(_silence_teardown)
     launch.use_overlay(preload.dependencies, shares_host=preload.shares_host)
     failure = _preload() if preload.preloads else ""
     line, channel = _fork_for_each(orders)
@@ -43,6 +45,11 @@ def main(preload: Preload, orders: socket.socket) -> None:
         users_script.run(order.launch, order.script, channel.send_bytes)
     else:
         serve.serve(order.launch, channel)
+
+
+def _silence_teardown() -> None:
+    """The last line printed is taken for why a process ended, and torch reports leaks after it."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _preload() -> str:
