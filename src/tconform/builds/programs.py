@@ -36,6 +36,8 @@ def run_tool(
     except FileNotFoundError:
         raise Unusable(f"could not {purpose}: {command[0]} is not installed") from None
     if done.returncode:
-        complaint = " ".join(done.stderr.decode(errors="replace").split())
-        raise Unusable(f"could not {purpose}: {presentable(complaint)[:600]}")
+        complaint = presentable(" ".join(done.stderr.decode(errors="replace").split()))
+        if len(complaint) > 700:  # uv starts with the cause, and pip ends with it
+            complaint = f"{complaint[:400]} ... {complaint[-300:]}"
+        raise Unusable(f"could not {purpose}: {complaint}")
     return done.stdout
