@@ -96,4 +96,7 @@ def test_names_that_are_not_utf_8(tconform_in, copy_of_release, tmp_path):
     tree.append(f"{folder.name}.py", "")
     tree.break_rope()
     run = tconform_in(folder, "gate", folder.name, *FEW[:-1], TCONFORM_CACHE=str(folder))
+    if sys.version_info >= (3, 12):
+        assert (run.code, "is not UTF-8" in run.err) == (2, True)
+        run = tconform_in(folder, "gate", folder.name, *FEW[:-1])
     assert (run.code, run.err.count("Traceback")) == (1, 0)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -39,6 +40,11 @@ def cache_folder(name: str) -> Path:
         Path(moved, "tconform").expanduser() if moved else platformdirs.user_cache_path("tconform")
     )
     folder = root.absolute() / name
+    if os.fsencode(folder).decode(errors="replace") != str(folder) and sys.version_info >= (3, 12):
+        raise Unusable(
+            f"the path of the cache {folder} is not UTF-8, so Python cannot load compiled modules "
+            "from it; set TCONFORM_CACHE to move it"
+        )
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
