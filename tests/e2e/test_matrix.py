@@ -246,11 +246,10 @@ def test_cropping_to_a_length_is_checked_wherever_it_works(tconform):
     assert "does not explain" not in run.out
 
 
-@pytest.mark.parametrize("pytest_version", ["8.0.2", pytest.__version__])
 @pytest.mark.slow
-def test_plain_pytest_runs_the_suites_with_its_usual_plug_ins(tmp_path, pytest_version):
+def test_plain_pytest_runs_the_suites_with_its_usual_plug_ins(tmp_path):
     install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--target", tmp_path]
-    subprocess.run([*install, f"pytest=={pytest_version}", "transformers==4.43.4"], check=True)
+    subprocess.run([*install, "transformers==4.47.1"], check=True)
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     for arguments in (
         ["pytest", "suites", "-p", "no:huggingface_hub"],

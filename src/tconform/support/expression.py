@@ -7,17 +7,12 @@ from _pytest.mark import expression
 
 from tconform.support.errors import Unusable
 
-_UNREADABLE = (
-    getattr(expression, "ParseError", SyntaxError),
-    RecursionError,
-)  # pytest 8 has its own
-
 
 class Expression:
     def __init__(self, text: str):
         try:
             self._compiled = expression.Expression.compile(text)
-        except _UNREADABLE as problem:
+        except (SyntaxError, RecursionError) as problem:
             where = getattr(problem, "msg", problem)
             raise Unusable(f"cannot read the expression {text!r}: {where}") from None
 

@@ -35,9 +35,8 @@ _PASSED = pytest.StashKey[Counter[str]]()
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("tconform")
     group.addoption("--profile", choices=list(PROFILES), default="quick", help="how many cases")
-    # pytest 8.0 fills in only explicit defaults for a plugin that is loaded late.
-    group.addoption("--family", action="append", default=None, help="default: the usual four")
-    group.addoption("--suite", action="append", default=None, help="your own suite, as well")
+    group.addoption("--family", action="append", help="default: the usual four")
+    group.addoption("--suite", action="append", help="your own suite, as well")
     group.addoption("--seed", type=int, default=0, help="which cases")
     group.addoption("--device", default="cpu", choices=DEVICES)
     group.addoption("--dtype", default="float32", help="float32, bfloat16 or float16")
