@@ -81,3 +81,9 @@ def test_bisect_follows_another_architecture(tconform):
     ends = ("--good", "5.15.1", "--bad", "5.14.1", "--family", "bamba")
     run = tconform("bisect", *ends, "-k", "same_files and defaults", "--no-explain")
     assert (run.code, run.results["bisections"][0]["stages"][0]["fixes"]) == (0, True)
+
+
+@pytest.mark.slow
+def test_a_text_config_is_not_loaded_by_the_multimodal_class_of_a_like_name(tconform):
+    run = tconform("matrix", "5.27.1", "--family", "gemma3", "-k", "any_files", "--profile", "full")
+    assert [check["status"] for check in run.results["subjects"][0]["checks"]] == ["pass"]

@@ -6,7 +6,7 @@ import torch
 
 from tconform.cases.calls import Call
 from tconform.models.config import config_for
-from tconform.models.families import FAMILIES, model_type
+from tconform.models.families import model_type
 from tconform.testing.traced import Traced, call
 from tconform.testing.truth import Reference
 from tconform.worker.calls import materialised
@@ -61,10 +61,9 @@ class Files:
             )
         if "default dtype" in options:
             arguments["default_dtype"] = options["default dtype"]
-        name = self.case.name
+        name: Any = self.case.name
         if "own class" in options or "state_dict" in arguments:
-            name = name.replace("AutoModelFor", "For").replace("Auto", "")
-            name = FAMILIES[self.case.model.family].classes + name
+            name = call(loading.class_behind, name, self.config["model_type"], into="kind")
         return call(loading.load_as, name, source, **arguments, into="model")
 
     def facts(self, model: Traced) -> Traced:

@@ -2,6 +2,7 @@
 
 import json
 import pprint
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,13 @@ def write_files(folder: Path, weights: Any, form: str, variant: str, **documents
     write_weights(folder, weights, form, variant)
     for name, content in documents.items():
         (folder / f"{name}.json").write_text(json.dumps(content))
+
+
+def class_behind(auto_class: str, model_type: str) -> str:
+    """Name the class that an auto class picks. One of a like name may be for another config."""
+    task = re.sub("(?<=[a-z])(?=[A-Z])", "_", auto_class.removeprefix("Auto")).upper()
+    classes = getattr(transformers, f"{task}_MAPPING")
+    return str(classes[transformers.CONFIG_MAPPING[model_type]].__name__)
 
 
 def load_as(name: str, source: Any, default_dtype: str = "float32", **options: Any) -> Any:
