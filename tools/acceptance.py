@@ -1,4 +1,4 @@
-"""Pack all that a machine with a GPU and no index needs for a first run on its card."""
+"""Pack all that a machine with a GPU and no index needs to check its card."""
 
 import shutil
 import tarfile
