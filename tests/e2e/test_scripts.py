@@ -71,5 +71,6 @@ def test_with_is_resolved_with_the_release_and_may_be_source_only(tconform, tmp_
     (tmp_path / "use.py").write_text("")
     pinned = tconform("matrix", "4.43.4", "--script", "use.py", "--with", "tokenizers==0.13.3")
     environment = pinned.results["subjects"][0]["environment"]
-    assert environment["packages"]["tokenizers"].startswith(("0.19", "0.21"))  # or its stand-in
+    has_a_stand_in = any("tokenizers" in swap for swap in environment["substitutions"])
+    assert environment["packages"]["tokenizers"].startswith("0.21" if has_a_stand_in else "0.19")
     assert "where --with asks for others" in pinned.out
